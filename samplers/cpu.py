@@ -1,0 +1,78 @@
+"""How CPU work runs: serial compiled kernels, spread over a pool of threads."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import numba
+import torch
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# "nnan" and "ninf" are left out: a chain that diverges must still show it.
+_FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "afn"}
+_thread = threading.local()
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile with numba at the first call, releasing the GIL and caching the code on disk."""
+    kernel = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    with suppress(RuntimeError):  # Raised where no cache folder is writable.
+        kernel.enable_caching()
+    return kernel
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a helper into the body of each kernel that calls it, so that their loops vectorise."""
+    return numba.njit(forceinline=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+
+
+@cache
+def _openmp() -> Any:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def _workers() -> int:
+    return getattr(_thread, "workers", None) or torch.get_num_threads()
+
+
+@contextmanager
+def serial_torch() -> Iterator[None]:
+    """Keep this thread's torch operations on one core, and leave the other cores to `thread_map`.
+
+    OpenMP's threads would spin against the pool's, and hang in a forked child. The limit is local
+    to the calling thread.
+    """
+    outer = getattr(_thread, "workers", None)
+    _thread.workers = _workers()
+    try:
+        with _openmp().limit(limits=1):
+            yield
+    finally:
+        _thread.workers = outer
+
+
+def _start_worker() -> None:
+    torch.get_num_threads()  # Torch sets a thread's count at first use, which would undo the limit.
+    _openmp().limit(limits=1)
+    _thread.workers = 1
+
+
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """One pool for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(workers, initializer=_start_worker)
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, in order, on as many threads as `torch.get_num_threads()`. Nested calls run in place."""
+    items, workers = list(items), _workers()
+    if workers == 1 or len(items) == 1:
+        return map(function, items)
+    return _pool(workers, os.getpid()).map(function, items)

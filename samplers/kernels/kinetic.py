@@ -1,0 +1,87 @@
+"""Langevin dynamics with momentum, by the BAOAB splitting (Leimkuhler and Matthews, arXiv:1203.5428)."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from samplers.cpu import compiled, inlined
+from samplers.energy import Energy, per_chain
+from samplers.kernels.base import Kernel, State, Transition, unadjusted
+from samplers.kernels.langevin import MALA
+from samplers.noise import Noise
+
+
+def _baoab(x: Any, momentum: Any, gradient: Any, kick: Any, rates: Any) -> tuple[Any, Any]:
+    """Push, half drift, friction and noise, half drift: for tensors and, compiled, for numbers."""
+    step, half_step, memory, spread = rates
+    pushed = momentum - step * gradient
+    momentum = memory * pushed + spread * kick
+    return x + half_step * (pushed + momentum), momentum
+
+
+_baoab_number = inlined(_baoab)
+
+
+@compiled
+def _baoab_in_place(x: NDArray, momentum: NDArray, gradient: NDArray, kick: NDArray, rates: NDArray) -> None:
+    constants = rates[0], rates[1], rates[2], rates[3]
+    for i in range(len(x)):
+        x[i], momentum[i] = _baoab_number(x[i], momentum[i], gradient[i], kick[i], constants)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KineticLangevin(Kernel):
+    """`steps` steps of dx = p dt, dp = −∇U dt − friction · p dt + √(2 friction) dB, with no test.
+
+    Positions are exact on a Gaussian target at any stable step, h² · ∇²U < 4, and otherwise biased
+    at order h². With no test to pass, the step need not shrink as the dimension grows.
+    """
+
+    steps: int = 4
+    friction: float = 1.0
+
+    adjusted: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps < 1 or not self.friction > 0:
+            raise ValueError(f"steps and friction must be positive, not {self.steps} and {self.friction}")
+
+    def tuner(self) -> Kernel:
+        return MALA()
+
+    def tuned_step(self, tuner_step: Tensor) -> Tensor:
+        # A MALA step h is one leapfrog step of √(2h).
+        return (2 * tuner_step.minimum(tuner_step.median())).sqrt() / 5
+
+    def start(self, energy: Energy, position: Tensor) -> State:
+        return State(position, energy(position))
+
+    def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Transition]:
+        x, momentum = self.advance(energy, state.position, state.momentum, noise)
+        return unadjusted(state, State(x, energy(x), momentum=momentum))
+
+    def advance(self, energy: Energy, x: Tensor, momentum: Tensor | None, noise: Noise) -> tuple[Tensor, Tensor]:
+        """New positions and momenta, from gradients alone. The caller must check for a blow-up."""
+        h = self.size
+        if isinstance(h, Tensor) or not x.is_cpu or x.dtype not in (torch.float32, torch.float64):
+            momentum, h = noise.normal(x) if momentum is None else momentum, per_chain(h, x)
+            rates = self._rates(h, (-self.friction * h).exp())
+            for _ in range(self.steps):
+                x, momentum = _baoab(x, momentum, energy.gradient(x), noise.normal(x), rates)
+            return x, momentum
+        x = x.clone(memory_format=torch.contiguous_format)
+        momentum = noise.normal(x) if momentum is None else momentum.clone(memory_format=torch.contiguous_format)
+        flat = x.numpy().ravel(), momentum.numpy().ravel()
+        numbers = np.array(self._rates(h, np.exp(-self.friction * h)), flat[0].dtype)
+        for _ in range(self.steps):
+            _baoab_in_place(*flat, energy.gradient(x).numpy().ravel(), noise.normal(x).numpy().ravel(), numbers)
+        return x, momentum
+
+    @staticmethod
+    def _rates(h: Any, memory: Any) -> tuple:
+        return h, h / 2, memory, (1 - memory**2) ** 0.5

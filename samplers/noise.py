@@ -1,0 +1,91 @@
+"""Seeded random numbers that leave the global generators alone."""
+
+import numpy as np
+import torch
+from numpy import float32, int32, uint64
+from numpy.typing import NDArray
+from torch import Tensor
+
+from samplers.cpu import compiled, inlined
+
+Seed = int | np.random.Generator | None
+
+
+class Noise:
+    """One stream of random numbers, for tensors on any device and for choices made on the host."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        self.host = np.random.default_rng(seed)
+        self._counter = int(self.host.integers(2**62))
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def spawn(self, count: int) -> list["Noise"]:
+        """Independent streams, one for each job that may run on another thread."""
+        return [Noise(child) for child in self.host.spawn(count)]
+
+    def normal(self, like: Tensor) -> Tensor:
+        """Standard normal values with the shape, dtype and device of `like`."""
+        if like.is_cpu and like.dtype == torch.float32:
+            values = np.empty(like.shape, float32)
+            self._counter += _fill_normal(values.ravel(), self._counter)
+            return torch.from_numpy(values)
+        return like.new_empty(like.shape).normal_(generator=self.generator(like.device))
+
+    def uniform(self, like: Tensor) -> Tensor:
+        """Uniform values in [0, 1) with the shape, dtype and device of `like`."""
+        return like.new_empty(like.shape).uniform_(generator=self.generator(like.device))
+
+    def generator(self, device: torch.device) -> torch.Generator:
+        """This stream as a torch generator, for any other law."""
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(int(self.host.integers(2**63)))
+        return self._generators[device]
+
+
+@inlined
+def _splitmix(counter: int) -> np.uint64:
+    """The output of SplitMix64 at a position (Steele, Lea and Flood, 2014)."""
+    bits = uint64(counter) * uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> uint64(31))
+
+
+@inlined
+def _log(value: float32) -> float32:
+    """log(2^e · m) = e · log 2 + 2 · atanh((m − 1) / (m + 1)), with m between 1/√2 and √2."""
+    bits = float32(value).view(int32)
+    exponent = int32(int32(bits - 0x3F3504F3) >> 23)
+    mantissa = int32(bits - (exponent << 23)).view(float32)
+    ratio = (mantissa - float32(1)) / (mantissa + float32(1))
+    square = ratio * ratio
+    series = float32(2) + square * (float32(2 / 3) + square * (float32(2 / 5) + square * float32(2 / 7)))
+    return float32(exponent) * float32(0.6931471805599453) + ratio * series
+
+
+@inlined
+def _normal_pair(counter: int) -> tuple[float32, float32]:
+    """Box and Muller's pair. Series stand in for log, sin and cos, which would not vectorise."""
+    bits = _splitmix(counter)
+    uniform = (float32(int32(bits >> uint64(33))) + float32(0.5)) * float32(2.0**-31)
+    radius = np.sqrt(abs(float32(2) * _log(uniform)))
+    angle = float32(int32(bits)) * float32(np.pi * 2.0**-32)
+    square = angle * angle
+    sine = float32(-1 / 5040) + square * (float32(1 / 362880) - square * float32(1 / 39916800))
+    sine = angle * (float32(1) + square * (float32(-1 / 6) + square * (float32(1 / 120) + square * sine)))
+    cosine = float32(-1 / 720) + square * (float32(1 / 40320) - square * float32(1 / 3628800))
+    cosine = float32(1) + square * (float32(-1 / 2) + square * (float32(1 / 24) + square * cosine))
+    # The angle spans half a turn, where the series are short, and is doubled here.
+    return radius * (cosine * cosine - sine * sine), radius * float32(2) * sine * cosine
+
+
+@compiled
+def _fill_normal(values: NDArray, counter: int) -> int:
+    """Fill `values` from consecutive counters, and return how many were used."""
+    half = len(values) // 2
+    first, second = values[:half], values[half:]
+    for i in range(half):
+        first[i], second[i] = _normal_pair(counter + i)
+    if len(values) % 2:
+        values[-1] = _normal_pair(counter + half)[0]
+    return half + 1

@@ -1,0 +1,156 @@
+"""Tuning of the step size and the preconditioner, while the chains forget their start."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from samplers.energy import Energy, Whitened, per_chain, squared_norm
+from samplers.kernels.base import Kernel, State
+from samplers.noise import Noise
+
+_LARGEST_DENSE = 256
+_DRAWS_PER_DIMENSION = 20  # With fewer, a dense preconditioner is mostly noise.
+_SHORT_WINDOW = 10
+
+
+class Scaling(NamedTuple):
+    """The preconditioner L = diag(scale) · mixing, on flattened events. `mixing` may be absent."""
+
+    scale: Tensor
+    mixing: Tensor | None = None
+
+    def __call__(self, z: Tensor) -> Tensor:
+        if self.mixing is not None:
+            z = (z.reshape(len(z), -1) @ self.mixing.T).view(z.shape)
+        return self.scale * z
+
+    def adjoint(self, gradient: Tensor) -> Tensor:
+        gradient = self.scale * gradient
+        if self.mixing is None:
+            return gradient
+        return (gradient.reshape(len(gradient), -1) @ self.mixing).view(gradient.shape)
+
+
+class _DualAveraging:
+    """Drives each chain's acceptance to a target (Hoffman and Gelman, arXiv:1111.4246, section 3.2)."""
+
+    def __init__(self, step: Tensor, target: float) -> None:
+        self.step, self._target, self._count = step, target, 0
+        self._centre = self._log_average = step.log()
+        self._shortfall = torch.zeros_like(step)
+
+    def update(self, acceptance: Tensor) -> None:
+        self._count += 1
+        self._shortfall = self._shortfall.lerp(self._target - acceptance, 1 / (self._count + 10))
+        log_step = self._centre - self._count**0.5 / 0.1 * self._shortfall
+        self._log_average = self._log_average.lerp(log_step, self._count**-0.75)
+        self.step = log_step.exp()
+
+    @property
+    def average(self) -> Tensor:
+        return self._log_average.exp()
+
+
+class _Moments:
+    """Running covariance of batches of vectors, pooled over chains: all of it or its diagonal."""
+
+    def __init__(self, first: Tensor, dense: bool) -> None:
+        self._origin, self._dense, self._count = first.reshape(len(first), -1).double().mean(0), dense, 0
+        self._sum = self._squares = self._origin.new_zeros(())
+
+    def add(self, batch: Tensor) -> None:
+        x = batch.reshape(len(batch), -1) - self._origin
+        self._count += len(x)
+        self._sum = self._sum + x.sum(0)
+        self._squares = self._squares + (x.T @ x if self._dense else x.square().sum(0))
+
+    def covariance(self) -> Tensor:
+        mean = self._sum / self._count
+        return self._squares / self._count - (mean.outer(mean) if self._dense else mean**2)
+
+    def deviation(self) -> Tensor:
+        return (self.covariance().diagonal() if self._dense else self.covariance()).clamp(min=0).sqrt()
+
+
+def _scaling(positions: _Moments, gradients: _Moments | None, old: Scaling, dense: bool) -> Scaling:
+    """The preconditioner that a window of draws suggests.
+
+    The geometric mean of the deviation of x and the inverse deviation of ∇U is exact for an
+    uncorrelated Gaussian, however little the chains have moved.
+    """
+    scale = deviation = positions.deviation()
+    if gradients is not None:
+        scale = (deviation / gradients.deviation()).sqrt().clamp(deviation, 10 * deviation)
+        scale = torch.where(gradients.deviation() > 0, scale, deviation)
+    moved = deviation > 0
+    scale = torch.where(moved, scale, old.scale.flatten()).to(old.scale.dtype).view(old.scale.shape)
+    if not (dense and moved.all()):
+        return Scaling(scale)
+    correlation = positions.covariance() / deviation.outer(deviation)
+    ridge = 1e-6 * torch.eye(len(correlation), dtype=correlation.dtype, device=correlation.device)
+    return Scaling(scale, torch.linalg.cholesky(correlation + ridge).to(scale.dtype))
+
+
+def _windows(steps: int) -> list[int]:
+    """Many short windows find the orders of magnitude, two refine them, and the last sets the step."""
+    long = [int(share * steps) for share in (0.15, 0.3) if share * steps >= _SHORT_WINDOW]
+    lengths = [_SHORT_WINDOW] * int(0.4 * steps / _SHORT_WINDOW) + long
+    return [*lengths, steps - sum(lengths)]
+
+
+def warm_up(
+    energy: Energy, start: Tensor, kernel: Kernel, steps: int, noise: Noise, on_step: Callable[[], object]
+) -> tuple[Whitened, Kernel]:
+    """Run `steps` steps. Returns the preconditioned energy, whose origin is the chains, and the tuned kernel."""
+    tuner, dimension = kernel.tuner(), start[0].numel()
+    scaling = Scaling(torch.ones_like(start[0]))
+    target = Whitened(energy, start, scaling)
+    largest_step = dimension**-0.25
+    step = start.new_full(start.shape[:1], largest_step, dtype=torch.float64)
+    windows = _windows(steps)
+    for index, length in enumerate(windows, 1):
+        dense = 1 < dimension <= min(_LARGEST_DENSE, length * len(start) / _DRAWS_PER_DIMENSION)
+        dense = dense and length > _SHORT_WINDOW
+        state = tuner.start(target, torch.zeros_like(start))
+        search = _DualAveraging(step, tuner.target_acceptance)
+        positions = _Moments(target.origin, dense)
+        gradients = _Moments(energy.gradient(target.origin), False) if tuner.uses_gradient else None
+        for _ in range(length):
+            state, transition = replace(tuner, step_size=search.step).step(target, state, noise)
+            search.update(transition.acceptance)
+            positions.add(target.position(state.position))
+            if gradients is not None:
+                gradients.add(_original_gradient(state, scaling))
+            on_step()
+        step = search.average
+        if index < len(windows):
+            old, scaling = scaling, _scaling(positions, gradients, scaling, dense)
+            # A coordinate whose scale shrank may have been the one that held the step down.
+            step = (step * (old.scale / scaling.scale).max()).clamp(max=largest_step)
+        target = Whitened(energy, target.position(state.position), scaling)
+    return target, replace(kernel, step_size=kernel.tuned_step(step))
+
+
+def _original_gradient(state: State, scaling: Scaling) -> Tensor:
+    """∇U in the caller's coordinates, from the cached Lᵀ∇U."""
+    assert state.gradient is not None
+    gradient = state.gradient.reshape(len(state.gradient), -1)
+    if scaling.mixing is not None:
+        gradient = torch.linalg.solve_triangular(scaling.mixing, gradient, upper=False, left=False)
+    return gradient / scaling.scale.flatten()
+
+
+def stiffness(energy: Energy, x: Tensor, noise: Noise, iterations: int = 20) -> Tensor:
+    """The largest curvature of U at each point of a batch, which bounds the stable step.
+
+    Power iteration on differences of the gradient, for coordinates whose spread is of order one.
+    """
+    gradient, direction = energy.gradient(x), noise.normal(x)
+    probe = 0.1
+    for _ in range(iterations):
+        direction = direction * per_chain(probe * squared_norm(direction).clamp(min=1e-300).rsqrt(), x)
+        direction = energy.gradient(x + direction) - gradient
+    return squared_norm(direction).sqrt() / probe
