@@ -1,0 +1,9 @@
+"""Wavelet-conditional Gibbs models of fields: fit them to a few examples, and sample coarse to fine."""
+
+from multiscale import fields
+from multiscale.models.cascade import Model, load
+from multiscale.models.fitting import fit
+from multiscale.models.storage import ModelFileError
+from multiscale.wavelets import Pyramid, decompose, reconstruct
+
+__all__ = ["Model", "ModelFileError", "Pyramid", "Report", "compare", "decompose", "fields", "fit", "load", "reconstruct"]

@@ -64,12 +64,18 @@ def _log(value: float32) -> float32:
 
 
 @inlined
+def exponential_and_uniform(counter: int) -> tuple[float32, float32]:
+    """Independent Exp(1) and uniform(−½, ½) numbers at a position of the stream, for compiled loops."""
+    bits = _splitmix(counter)
+    upper = (float32(int32(bits >> uint64(33))) + float32(0.5)) * float32(2.0**-31)
+    return abs(_log(upper)), float32(int32(bits)) * float32(2.0**-32)
+
+
+@inlined
 def _normal_pair(counter: int) -> tuple[float32, float32]:
     """Box and Muller's pair. Series stand in for log, sin and cos, which would not vectorise."""
-    bits = _splitmix(counter)
-    uniform = (float32(int32(bits >> uint64(33))) + float32(0.5)) * float32(2.0**-31)
-    radius = np.sqrt(abs(float32(2) * _log(uniform)))
-    angle = float32(int32(bits)) * float32(np.pi * 2.0**-32)
+    exponential, uniform = exponential_and_uniform(counter)
+    radius, angle = np.sqrt(float32(2) * exponential), uniform * float32(np.pi)
     square = angle * angle
     sine = float32(-1 / 5040) + square * (float32(1 / 362880) - square * float32(1 / 39916800))
     sine = angle * (float32(1) + square * (float32(-1 / 6) + square * (float32(1 / 120) + square * sine)))

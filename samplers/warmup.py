@@ -102,7 +102,7 @@ def _windows(steps: int) -> list[int]:
 
 
 def warm_up(
-    energy: Energy, start: Tensor, kernel: Kernel, steps: int, noise: Noise, on_step: Callable[[], object]
+    energy: Energy, start: Tensor, kernel: Kernel, steps: int, noise: Noise, on_step: Callable[[], object] = lambda: None, precondition: bool = True
 ) -> tuple[Whitened, Kernel]:
     """Run `steps` steps. Returns the preconditioned energy, whose origin is the chains, and the tuned kernel."""
     tuner, dimension = kernel.tuner(), start[0].numel()
@@ -110,7 +110,7 @@ def warm_up(
     target = Whitened(energy, start, scaling)
     largest_step = dimension**-0.25
     step = start.new_full(start.shape[:1], largest_step, dtype=torch.float64)
-    windows = _windows(steps)
+    windows = _windows(steps) if precondition else [steps // 3, steps - steps // 3]
     for index, length in enumerate(windows, 1):
         dense = 1 < dimension <= min(_LARGEST_DENSE, length * len(start) / _DRAWS_PER_DIMENSION)
         dense = dense and length > _SHORT_WINDOW
@@ -126,7 +126,7 @@ def warm_up(
                 gradients.add(_original_gradient(state, scaling))
             on_step()
         step = search.average
-        if index < len(windows):
+        if precondition and index < len(windows):
             old, scaling = scaling, _scaling(positions, gradients, scaling, dense)
             # A coordinate whose scale shrank may have been the one that held the step down.
             step = (step * (old.scale / scaling.scale).max()).clamp(max=largest_step)

@@ -21,10 +21,6 @@ class Filters(NamedTuple):
         """Position of the first tap, relative to pixel 2k."""
         return 1 - len(self.low) // 2
 
-    def squared(self) -> "Filters":
-        """The taps squared, whose synthesis gives the diagonal of a projector on coefficients."""
-        return Filters(*(tuple(tap**2 for tap in taps) for taps in (self.low, self.high)))
-
 
 @cache
 def orthonormal_filters(wavelet: str) -> Filters:

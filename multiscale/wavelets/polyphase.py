@@ -26,6 +26,7 @@ class Tap(NamedTuple):
 
 
 Stage = tuple[Tap, ...]
+Stencil = dict[tuple[int, ...], float]
 
 
 @cache
@@ -52,14 +53,15 @@ def synthesis_stages(filters: Filters, ndim: int) -> tuple[Stage, ...]:
     )
 
 
-def stencil_stage(weights: dict[tuple[int, ...], float]) -> Stage:
-    """The map y[i] = Σ_r weights[r] · x[i + r], from phases to phases."""
+def stencil_stage(weights: Stencil, target_field: int = 0, source_field: int = 0) -> Stage:
+    """The map y[i] = Σ_r weights[r] · x[i + r], between fields whose phases lie one after another."""
     phases = list(product((0, 1), repeat=len(next(iter(weights)))))
     taps = []
     for target, phase in enumerate(phases):
         for offset, weight in weights.items():
             shift, source = zip(*(divmod(p + r, 2) for p, r in zip(phase, offset, strict=True)), strict=True)
-            taps.append(Tap(target, phases.index(source), shift, weight))
+            bands = target_field * len(phases) + target, source_field * len(phases) + phases.index(source)
+            taps.append(Tap(*bands, shift, weight))
     return tuple(taps)
 
 

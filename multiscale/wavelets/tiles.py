@@ -28,7 +28,8 @@ class Plan(NamedTuple):
     bounds: NDArray  # For each stage and band, where its taps start and end.
     offsets: NDArray
     weights: NDArray
-    bands: int
+    bands: int  # Of the input and the output. Stages between them may write more.
+    slots: int  # The most bands that any stage uses.
     pitch: int  # Distance between two bands in the scratch array.
     guard: int  # Unused values before the first band.
     tiles: int
@@ -64,20 +65,21 @@ def plan_tiles(stages: tuple[Stage, ...], count: int, shape: tuple[int, ...], dt
     starts = behind @ strides // 16 * 16
     spans = np.stack([starts, _round_up(prod(padded) - ahead @ strides - starts)], 1)
 
-    targets = np.array([index * bands + tap.target for index, stage in enumerate(stages) for tap in stage])
+    slots = 1 + max(max(tap.target, tap.source) for stage in stages for tap in stage)
+    targets = np.array([index * slots + tap.target for index, stage in enumerate(stages) for tap in stage])
     offsets = np.concatenate(shifts) @ strides + [tap.source * pitch for stage in stages for tap in stage]
     weights = np.array([tap.weight for stage in stages for tap in stage], dtype)
     order = np.argsort(targets, kind="stable")
-    bounds = np.searchsorted(targets[order], np.arange(len(stages) * bands + 1))
+    bounds = np.searchsorted(targets[order], np.arange(len(stages) * slots + 1))
     geometry = np.stack([grid, tile, behind[-1], padded])
     tiles = int(prod(-(-grid // tile)))
-    return Plan(geometry, spans, bounds, offsets[order], weights[order], bands, pitch, _VECTOR, tiles)
+    return Plan(geometry, spans, bounds, offsets[order], weights[order], bands, slots, pitch, _VECTOR, tiles)
 
 
 @compiled
 def new_scratch(plan: Plan) -> tuple[NDArray, NDArray]:
     """Two buffers, aligned to cache lines, that the stages write in turn."""
-    size = plan.guard + plan.bands * plan.pitch
+    size = plan.guard + plan.slots * plan.pitch
     memory = np.zeros(2 * size + 16, plan.weights.dtype)
     skip = (-np.int64(memory.ctypes.data) % 64) // memory.itemsize
     return memory[skip : skip + size], memory[skip + size : skip + 2 * size]
@@ -162,14 +164,22 @@ def run_stage(plan: Plan, stage: int, source: NDArray, target: NDArray) -> None:
     """Apply one stage from one scratch buffer to the other."""
     at, length = plan.guard + plan.spans[stage, 0], uint64(plan.spans[stage, 1])
     offsets, weights = plan.offsets, plan.weights
-    for band in range(plan.bands):
+    for band in range(plan.slots):
         out = uint64(at + band * plan.pitch)
-        t, end = plan.bounds[stage * plan.bands + band], plan.bounds[stage * plan.bands + band + 1]
-        # Taps go in groups of fixed size, whose weights stay in registers. Every band has two or more.
-        a, b, wa, wb = uint64(at + offsets[t]), uint64(at + offsets[t + 1]), weights[t], weights[t + 1]
-        for i in range(length):
-            target[out + i] = wa * source[a + i] + wb * source[b + i]
-        t += 2
+        t, end = plan.bounds[stage * plan.slots + band], plan.bounds[stage * plan.slots + band + 1]
+        if t == end:
+            continue
+        # Taps go in groups of fixed size, whose weights stay in registers.
+        if (end - t) % 2:
+            a, wa = uint64(at + offsets[t]), weights[t]
+            for i in range(length):
+                target[out + i] = wa * source[a + i]
+            t += 1
+        else:
+            a, b, wa, wb = uint64(at + offsets[t]), uint64(at + offsets[t + 1]), weights[t], weights[t + 1]
+            for i in range(length):
+                target[out + i] = wa * source[a + i] + wb * source[b + i]
+            t += 2
         while t + 6 <= end:
             a, b, c = uint64(at + offsets[t]), uint64(at + offsets[t + 1]), uint64(at + offsets[t + 2])
             d, e, f = uint64(at + offsets[t + 3]), uint64(at + offsets[t + 4]), uint64(at + offsets[t + 5])
@@ -184,10 +194,6 @@ def run_stage(plan: Plan, stage: int, source: NDArray, target: NDArray) -> None:
             for i in range(length):
                 target[out + i] += wa * source[a + i] + wb * source[b + i]
             t += 2
-        if t < end:
-            a, wa = uint64(at + offsets[t]), weights[t]
-            for i in range(length):
-                target[out + i] += wa * source[a + i]
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,72 @@
+"""Score matching in closed form (Hyvärinen, JMLR 6, 2005)."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from estimators.family import Batch, Family
+from estimators.fit import Fit, inverse, nearest_allowed
+from estimators.problem import as_problem
+from samplers import ConvergenceWarning
+
+_MOST_GROUPS = 2048
+_GROUP_VALUES = 2**20
+
+
+class ScoreStatistics(NamedTuple):
+    """Sums of ∇Φ ∇Φᵀ (groups, k, k) and ΔΦ (groups, k) over disjoint groups of samples.
+
+    The groups are bounded in number, and their spread gives the errors without a second pass.
+    """
+
+    gram: Tensor
+    laplacian: Tensor
+
+    def combined(self, matrix: Tensor) -> "ScoreStatistics":
+        """The statistics of the family whose features are matrix · Φ."""
+        matrix = matrix.to(self.gram.device)
+        return ScoreStatistics(matrix @ self.gram @ matrix.T, self.laplacian @ matrix.T)
+
+    def solve(self, family: Family) -> Fit:
+        """θ = E[∇Φ ∇Φᵀ]⁻¹ E[ΔΦ], or the best that the family allows, with its sandwich covariance."""
+        bread, groups = inverse(self.gram.sum(0)), len(self.gram)
+        theta = bread @ self.laplacian.sum(0)
+        influence = (self.gram @ theta - self.laplacian) @ bread
+        covariance = influence.T @ influence * groups / (groups - 1) if groups > 1 else bread * torch.inf
+        return Fit(nearest_allowed(family, theta, bread), covariance, converged=bool(theta.any()))
+
+
+def score_statistics(family: Family, batches: Sequence[Batch]) -> ScoreStatistics:
+    """Stream the batches once."""
+    count, sums = 0, []
+    for parts in family.map(lambda index: family.score_statistics(*batches[index]), range(len(batches))):
+        size, features = parts[1].shape
+        groups = min(max(_GROUP_VALUES // features**2, 32), _MOST_GROUPS)
+        sums = sums or [part.new_zeros(groups, *part.shape[1:]) for part in parts]
+        members = torch.arange(count, count + size, device=parts[0].device) % groups
+        for total, part in zip(sums, parts, strict=True):
+            total.index_add_(0, members, part)
+        count += size
+    return ScoreStatistics(sums[0][:count], sums[1][:count])
+
+
+def score_matching(features: Family | Callable[..., Tensor], data: Any, context: Any = None) -> Fit:
+    """Minimise E[½ |∇U|² − ΔU] over U = θ·Φ, which needs no sampling.
+
+    `features` maps a tensor (n, *event), and the context if there is one, to (n, k). The features
+    must be smooth, and the density must vanish at the edge of its support. `data` is an array
+    (n, *event) or a sequence of `Batch`. The errors hold even if the family is wrong.
+    """
+    family, batches = as_problem(features, data, context)
+    fit = score_statistics(family, batches).solve(family)
+    if not fit.converged:
+        warnings.warn(
+            "every feature has a zero Laplacian, so θ = 0 is no density: use smooth features, "
+            "or maximum_likelihood with start=",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return fit.like(data)

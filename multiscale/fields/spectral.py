@@ -1,0 +1,98 @@
+"""Stationary Gaussian fields, with a given spectrum or one fitted to examples.
+
+A spectrum is the variance of each mode of the orthonormal FFT, in the order of `numpy.fft.fftn`, so
+that its mean is the variance of a pixel.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.fft
+import torch
+from numpy.typing import NDArray
+from scipy.signal.windows import hann
+
+from multiscale.inputs import Fields
+from samplers.noise import Seed
+
+_CHUNK_VALUES = 2**20
+
+
+def wavenumbers(shape: tuple[int, ...]) -> NDArray:
+    """|k| of each Fourier mode, in radians a pixel."""
+    axes = np.meshgrid(*(2 * np.pi * np.fft.fftfreq(side) for side in shape), indexing="ij", sparse=True)
+    return np.sqrt(sum(k**2 for k in axes))
+
+
+def power_law(shape: tuple[int, ...], exponent: float = 2.0) -> NDArray:
+    """The spectrum |k|^−exponent with unit variance. The mean is given the power of the longest wave."""
+    spectrum = np.maximum(wavenumbers(shape), 2 * np.pi / max(shape)) ** -float(exponent)
+    return spectrum / spectrum.mean()
+
+
+def gaussian(
+    count: int, shape: int | tuple[int, ...], spectrum: float | Callable | NDArray = 2.0, seed: Seed = None
+) -> NDArray:
+    """Periodic fields (count, *shape) of mean zero, in float64. One number as `shape` means a square.
+
+    `spectrum` is an array of that shape, a function of |k| in radians a pixel, or the exponent of a
+    `power_law`.
+    """
+    shape = (int(shape),) * 2 if isinstance(shape, int | np.integer) else tuple(shape)
+    if count < 0 or not shape or min(shape) < 1:
+        raise ValueError(f"need count ≥ 0 and positive sides, not {count} and {shape}")
+    if callable(spectrum):
+        with np.errstate(divide="ignore"):
+            spectrum = spectrum(wavenumbers(shape))
+    power = power_law(shape, spectrum) if np.ndim(spectrum) == 0 else np.asarray(spectrum, float)  # type: ignore[arg-type]
+    if power.shape != shape or not (np.isfinite(power) & (power >= 0)).all():
+        raise ValueError(f"the spectrum must have shape {shape} and be finite and non-negative, at k = 0 too")
+    axes = tuple(range(-len(shape), 0))
+    amplitude = np.sqrt((power + _reflected(power, axes)) / 2)[..., : shape[-1] // 2 + 1]
+    rng, out = np.random.default_rng(seed), np.empty((count, *shape))
+    for chunk in np.array_split(out, np.clip(out.size // _CHUNK_VALUES, 1, max(count, 1))):
+        white = scipy.fft.rfftn(rng.standard_normal(chunk.shape), axes=axes)
+        chunk[:] = scipy.fft.irfftn(white * amplitude, shape)
+    return out
+
+
+def _reflected(spectrum: NDArray, axes: tuple[int, ...]) -> NDArray:
+    return np.roll(np.flip(spectrum, axes), 1, axes) if axes else spectrum
+
+
+def fit_spectrum(x: Any, ndim: int = 2, periodic: bool | None = None) -> NDArray:
+    """The spectrum of fields about their overall mean.
+
+    For periodic fields it is the mean periodogram. Other fields get one of twice their sides, from
+    the cosine transform, in which an edge leaks little power: sample with it, and crop.
+    """
+    fields = Fields(x, ndim)
+    periodic = fields.wraps_around() if periodic is None else periodic
+    axes, doubled = tuple(range(-ndim, 0)), [2 * side for side in fields.shape]
+    taper = np.prod(np.meshgrid(*(hann(side + 2)[1:-1] for side in fields.shape), indexing="ij"), 0)
+    power = tapered = np.zeros(())
+    for rows in fields.chunks():
+        values = fields.read(rows) - np.float64(fields.moments.mean)
+        transform = scipy.fft.fftn if periodic else scipy.fft.dctn
+        power = power + (np.abs(transform(values, axes=axes, norm="ortho")) ** 2).sum(0) / fields.count
+        if not periodic:
+            tapered = tapered + (np.abs(scipy.fft.fftn(values * taper, doubled)) ** 2).sum(0)
+    if periodic:
+        return power
+    folded = (np.minimum(np.abs(np.arange(-n, n)), n - 1) for n in fields.shape)
+    power = np.fft.ifftshift(power[np.ix_(*folded)])
+    # Cosines cannot tell one diagonal from the other; a tapered periodogram shares the power between them.
+    flips = [tuple(np.flatnonzero(choice)) for choice in product((0, 1), repeat=ndim)]
+    even = np.mean([_reflected(tapered, flip) for flip in flips], 0)
+    power *= np.divide(tapered, even, out=np.ones_like(even), where=even > 0)
+    return power * fields.moments.deviation**2 / power.mean()
+
+
+def gaussian_like(x: Any, count: int, ndim: int = 2, periodic: bool | None = None, seed: Seed = None) -> Any:
+    """Gaussian fields with the shape, mean and spectrum of the fields `x`: the baseline for any model."""
+    fields, spectrum = Fields(x, ndim), fit_spectrum(x, ndim, periodic)
+    canvas = gaussian(count, spectrum.shape, spectrum, seed)[:, *map(slice, fields.shape)]
+    result = (canvas + fields.moments.mean).astype(np.float64 if fields.double else np.float32)
+    return torch.from_numpy(result).to(fields.device) if fields.is_tensor else result

@@ -1,0 +1,1 @@
+"""One conditional, the cascade of them, its fitting and its file."""

@@ -1,0 +1,85 @@
+"""Chains on one scale's details: the generic kernels, handed a preconditioned fast energy."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from multiscale.energies.conditional import LocalField
+from multiscale.models.precision import Multiplier, Weighted, band_precision, detail_precision, inverse_root
+from samplers import Energy, KineticLangevin
+from samplers.energy import Whitened
+
+_WORTH_FFTS = 16  # The condition number above which a spectral preconditioner saves time.
+_STEP = 1.4  # Times 1 / √(largest curvature); the dynamics are stable up to 2.
+
+
+class Dynamics:
+    """How chains move under one energy.
+
+    The preconditioner is the energy's Gaussian part, in which each potential has its mean curvature.
+    If that part is well conditioned on the fitted `grid`, the chains run on the details themselves.
+    """
+
+    def __init__(self, field: LocalField, curvatures: list[float], grid: tuple[int, ...]) -> None:
+        terms, self.field = field.terms, field
+        self.stencil = terms.quadratic(field.theta, curvatures)
+        precision = detail_precision(self.stencil, field.filters, grid)
+        eigenvalues = torch.linalg.eigvalsh(precision)
+        self.softest = float(eigenvalues.min())
+        self.condition_number = float(eigenvalues.max()) / self.softest
+        self.spectral = self.condition_number > _WORTH_FFTS
+        # The angular frequency of a typical slow mode, in the coordinates that the chains use.
+        self.rate = 1.0 if self.spectral else float(eigenvalues.reciprocal().mean() ** -0.5)
+
+        stiffest = terms.quadratic(field.theta, [float(c.max()) for c in terms.curvatures(field.theta)])
+        bound = detail_precision(stiffest, field.filters, grid)
+        if self.spectral:
+            root = inverse_root(precision, self.softest)
+            bound = root @ bound @ root
+        self.largest_curvature = float(torch.linalg.eigvalsh(bound).max())
+        self._multipliers = lru_cache(maxsize=2)(self._make_multipliers)
+
+    def _make_multipliers(self, shape: tuple[int, ...], *kind: torch.dtype | torch.device) -> tuple[Multiplier, ...]:
+        """Those that give the Gaussian part's mean from the coarse field, and its spread from white noise."""
+        precision = band_precision(self.stencil, self.field.filters, shape)
+        root = inverse_root(precision[..., 1:, 1:], self.softest)
+        return Multiplier(-root @ root @ precision[..., 1:, :1], *kind), Multiplier(root, *kind)  # type: ignore[arg-type]
+
+    def guess(self, coarse: Tensor) -> Tensor:
+        """Where a new chain starts: zero details, or the Gaussian mean if zero is many deviations from it."""
+        if self.spectral:
+            return self._multipliers(coarse.shape[1:], coarse.dtype, coarse.device)[0](coarse[:, None])
+        return coarse.new_zeros(len(coarse), 2**self.field.terms.ndim - 1, *coarse.shape[1:])
+
+    def target(self, details: Tensor, coarse: Tensor, free: Tensor | None = None) -> tuple[Energy, Tensor]:
+        """The energy that the chains see, and the point in its coordinates that stands for `details`."""
+        energy = self.field.given(coarse)
+        root = self._multipliers(coarse.shape[1:], coarse.dtype, coarse.device)[1] if self.spectral else None
+        weights = None if free is None or free.all() else (_tapered(free) if self.spectral else free)[:, None]
+        if root is None and weights is None:
+            return energy, details
+        return Whitened(energy, details, Weighted(weights, root)), torch.zeros_like(details)
+
+    @property
+    def step_size(self) -> float:
+        """A step that is stable wherever a chain goes, because the curvature is bounded."""
+        return _STEP / self.largest_curvature**0.5
+
+    def kernel(self, steps: int, step_size: float | None = None) -> KineticLangevin:
+        """The default kernel: nearly critical damping if whitened, and else light, to cross barriers."""
+        friction = 1.4 if self.spectral else 0.6 * self.rate
+        return KineticLangevin(step_size=step_size or self.step_size, steps=steps, friction=friction)
+
+
+def details_at(target: Energy, x: Tensor) -> Tensor:
+    """The details that a point of `Dynamics.target` stands for."""
+    return target.position(x) if isinstance(target, Whitened) else x
+
+
+def _tapered(free: Tensor) -> Tensor:
+    """Ramp a mask down toward its edge, where a sharp cut of a soft mode would excite the stiff ones."""
+    weights = free
+    for axis in 2 * list(range(1, free.ndim)):
+        weights = free * (weights.roll(1, axis) + weights + weights.roll(-1, axis)) / 3
+    return weights / weights.flatten(1).amax(1).view(-1, *(1,) * (free.ndim - 1))

@@ -1,0 +1,62 @@
+"""The training fields at each scale, read a few at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from math import prod
+
+import torch
+from torch import Tensor
+
+from multiscale.wavelets import Filters, split
+from samplers.cpu import thread_map
+
+_KEPT_VALUES = 2**21  # A larger level is recomputed from the caller's array at each reading.
+_GROUP_VALUES = 2**17
+
+
+class Level:
+    """`count` fields of one `shape`. `read(rows)` gives a slice of them as a tensor."""
+
+    def __init__(self, read: Callable[[slice], Tensor], count: int, shape: tuple[int, ...], periodic: bool) -> None:
+        self.count, self.shape, self.periodic, self.read = count, shape, periodic, read
+        self.group_size = max(1, _GROUP_VALUES // prod(shape))
+        self.groups = -(-count // self.group_size)
+        self.group = lru_cache(maxsize=4)(self._group)
+
+    def _group(self, index: int) -> Tensor:
+        return self.read(slice(index * self.group_size, (index + 1) * self.group_size))
+
+    def spread_groups(self, values: int) -> Iterator[Tensor]:
+        """Groups of fields from all through the data, about `values` pixels in all."""
+        wanted = min(self.groups, max(1, values // (self.group_size * prod(self.shape))))
+        return (self.group(index * self.groups // wanted) for index in range(wanted))
+
+    def evened(self) -> "Level":
+        """The level without the last line of each odd side. Fields cut so no longer wrap around."""
+        shape = tuple(side // 2 * 2 for side in self.shape)
+        if shape == self.shape:
+            return self
+        return Level(lambda rows: self.read(rows)[:, *map(slice, shape)], self.count, shape, False)
+
+    def coarser(self, filters: Filters) -> "Level":
+        """The next level of even fields: of non-periodic ones, only the part that no edge has touched."""
+        margin = 0 if self.periodic else edge_margin(filters, 0)
+        inside = [slice(margin, side // 2 - margin) for side in self.shape]
+        shape = tuple(part.stop - part.start for part in inside)
+
+        def read(rows: slice) -> Tensor:
+            first, last, _ = rows.indices(self.count)
+            pieces = (slice(row, min(row + self.group_size, last)) for row in range(first, last, self.group_size))
+            return torch.cat(list(thread_map(lambda piece: coarse(self.read(piece)), pieces)))
+
+        def coarse(fields: Tensor) -> Tensor:
+            return split(fields, filters, len(shape))[0][:, *inside]
+
+        if self.count * prod(shape) > _KEPT_VALUES and self.count > 4:
+            return Level(read, self.count, shape, self.periodic)
+        return Level(read(slice(None)).__getitem__, self.count, shape, self.periodic)
+
+
+def edge_margin(filters: Filters, radius: int) -> int:
+    """How many coefficients at each end of an axis feel the edge, through the filter and a stencil."""
+    return (len(filters.low) // 2 + radius) // 2

@@ -1,0 +1,131 @@
+"""One fitted conditional p(details | coarse): how it is sampled, and what can be read from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from multiscale.energies.conditional import LocalField, synthesis
+from multiscale.energies.local import LocalTerms
+from multiscale.models.dynamics import Dynamics, details_at
+from multiscale.wavelets import Filters
+from samplers import DivergenceError
+from samplers.noise import Noise
+
+Refinement = Callable[[Tensor, Tensor, Noise], Tensor]
+
+_CHUNK_VALUES = 2**16  # Details, momenta, gradients and noise then fit a core's second-level cache.
+_ABSURD = 1e3  # Times the size of a field of unit variance: no stable chain goes there.
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The law of the details that turn the field of level `level` + 1 into that of `level`.
+
+    Written with couplings J and a potential V, its energy on the finer field x is
+
+        U(x) = −Σ_bonds J_r x_i x_{i+r} + Σ_i V(x_i),
+
+    plus, where the data call for it, the non-Gaussian part of a potential of the Laplacian. x is the
+    coarse field that `decompose` gives at this level: of the data, in the caller's units, or of
+    `model.warp(data)` if the warp is not linear.
+    """
+
+    level: int
+    terms: LocalTerms
+    filters: Filters
+    theta: Tensor
+    covariance: Tensor
+    occupancies: list[Tensor]  # For each potential, the share of the training pixels in each interval.
+    grid: tuple[int, ...]  # The coarse grid of the patches that were fitted.
+    support: tuple[float, float]  # The least and the greatest value that was seen.
+    converged: bool
+    steps: int = 0
+    unit: float = 1.0  # x = origin + unit · (the field that θ refers to).
+    origin: float = 0.0
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        """The preconditioner and the step of this scale's chains."""
+        field = LocalField(self.terms, self.theta, self.filters)
+        return Dynamics(field, self.terms.mean_curvatures(self.theta, self.occupancies), self.grid)
+
+    def refine(self, coarse: Tensor, noise: Noise, afterwards: Refinement | None = None) -> Tensor:
+        """Draw details for coarse fields (n, *space), and return the finer fields."""
+        kernel, fields = self.dynamics.kernel(self.steps), []
+        for chunk in coarse.split(max(1, _CHUNK_VALUES // (coarse[0].numel() << self.terms.ndim))):
+            target, start = self.dynamics.target(self.dynamics.guess(chunk), chunk)
+            details = details_at(target, kernel.advance(target, start, None, noise)[0])
+            if afterwards is not None:
+                details = afterwards(details, chunk, noise)
+            fields.append(synthesis(chunk, details, self.filters))
+        finer = torch.cat(fields) if len(fields) > 1 else fields[0]
+        least, most = finer.aminmax()
+        if not most - least < _ABSURD * 2 ** (self.level * self.terms.ndim / 2):
+            raise DivergenceError(f"the chains of scale {self.level} diverged: refit the model on more data")
+        return finer
+
+    @cached_property
+    def _stencil_map(self) -> Tensor:
+        """The linear map from θ to the Gaussian part's stencil, without the pixel potential: (*stencil, k)."""
+        terms, radius = self.terms, self.terms.radius
+        result = torch.zeros(*(2 * radius + 1,) * terms.ndim, len(terms), dtype=torch.float64)
+        for index, basis in enumerate(torch.eye(len(terms), dtype=torch.float64)):
+            curvatures = [0.0, *terms.mean_curvatures(basis, self.occupancies)[1:]]
+            for offset, weight in terms.quadratic(basis, curvatures).items():
+                result[*(r + radius for r in offset), index] = weight
+        return result
+
+    def _coupling_map(self) -> Tensor:
+        result = -self._stencil_map / self.unit**2
+        result[(self.terms.radius,) * self.terms.ndim] = 0
+        return result
+
+    def _potential_map(self, t: Any) -> Tensor:
+        values = (torch.as_tensor(np.array(t, dtype=np.float64)) - self.origin) / self.unit
+        result = values[..., None] ** 2 / 2 * self._stencil_map[(self.terms.radius,) * self.terms.ndim]
+        result[..., self.terms.slices[0]] += self.terms.potentials[0].splines(values)
+        return result
+
+    def _errors(self, linear_map: Tensor) -> NDArray:
+        return (linear_map @ self.covariance * linear_map).sum(-1).clamp(min=0).sqrt().numpy()
+
+    @property
+    def couplings(self) -> NDArray:
+        """J as a symmetric stencil of odd sides, with r = 0, where it is zero, at the centre."""
+        return (self._coupling_map() @ self.theta).numpy()
+
+    @property
+    def coupling_errors(self) -> NDArray:
+        """Standard errors of `couplings`."""
+        return self._errors(self._coupling_map())
+
+    def coupling(self, *offset: int) -> tuple[float, float]:
+        """J and its standard error at one offset: `coupling(0, 1)` is between neighbours in a row."""
+        if len(offset) != self.terms.ndim:
+            raise ValueError(f"an offset needs {self.terms.ndim} numbers, one an axis, not {offset}")
+        if max(map(abs, offset)) > self.terms.radius:
+            return 0.0, 0.0
+        index = tuple(r + self.terms.radius for r in offset)
+        return float(self.couplings[index]), float(self.coupling_errors[index])
+
+    def potential(self, t: Any) -> NDArray:
+        """V(t). The coarse field fixes Σ x, so V is set to have zero value and slope at the data's mean."""
+        return (self._potential_map(t) @ self.theta).numpy()
+
+    def potential_errors(self, t: Any) -> NDArray:
+        """Standard errors of `potential`."""
+        return self._errors(self._potential_map(t))
+
+    def __repr__(self) -> str:
+        names = " and ".join(p.response for p in self.terms.potentials if p.knots)
+        return (
+            f"scale {self.level}: {len(self.terms.offsets)} couplings, "
+            f"{f'potentials of the {names}' if names else 'Gaussian'}, {self.steps} steps"
+            f"{'' if self.converged else ', NOT CONVERGED'}"
+        )

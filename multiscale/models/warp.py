@@ -1,0 +1,120 @@
+"""The pointwise map between the caller's values and the field that the cascade models."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from torch import Tensor
+
+from multiscale.inputs import Fields
+from samplers.noise import Noise
+
+_SITES = 2**13
+_LEAST_GAIN = 0.01  # In nats a pixel: below it, couplings in the caller's units are worth more.
+_ATOM = 0.005  # The share of pixels at the minimum from which it counts as a floor.
+_SMOOTH = 0.2  # Increments below this share of the deviation make a field smooth.
+_JITTER = 3e-4
+
+
+@dataclass(frozen=True)
+class Warp:
+    """y = (g(u) − shift) / scale with u = (x − mean) / deviation.
+
+    g is the identity or, if `width` is set, asinh((u − centre) / width), which ranges from linear to
+    logarithmic. Samples are not below `floor`, and if `quantum` is set they are that far apart, on a
+    grid through `least`.
+
+    Ties have no density, so the training fields are spread out first: by uniform noise over a
+    quantum, by half-normal noise of size `depth` below a floor that many pixels sit on, and by white
+    noise of size `jitter` where the fields are so smooth that rounding is all their finest detail.
+    """
+
+    mean: float
+    deviation: float
+    least: float
+    floor: float | None = None
+    quantum: float | None = None
+    depth: float = 0.0
+    jitter: float = 0.0
+    centre: float = 0.0
+    width: float | None = None
+    shift: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def linear(self) -> bool:
+        """Whether the map only changes the units."""
+        return self.width is None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """From the caller's values to the model's."""
+        return self._compress((x - self.mean) / self.deviation)
+
+    def _compress(self, u: Tensor) -> Tensor:
+        return u if self.width is None else (((u - self.centre) / self.width).asinh() - self.shift) / self.scale
+
+    def training(self, x: NDArray, seed: list[int]) -> Tensor:
+        """The model's values in float32, with ties spread by noise that `seed` fixes."""
+        u = torch.from_numpy(((x - x.dtype.type(self.mean)) / x.dtype.type(self.deviation)).astype(np.float32, "C"))
+        if self.quantum or self.depth or self.jitter:
+            noise = Noise(np.random.default_rng(seed))
+            if self.quantum:
+                u += (noise.uniform(u) - 0.5) * (self.quantum / self.deviation)
+            if self.depth:
+                u -= torch.from_numpy(x == self.floor) * noise.normal(u).abs() * self.depth
+            u += self.jitter * noise.normal(u)
+        return self._compress(u)
+
+    def inverse(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """From the model's values to the caller's."""
+        u = y if self.width is None else (y * self.scale + self.shift).sinh() * self.width + self.centre
+        x = u.to(dtype) * self.deviation + self.mean
+        if self.quantum:
+            x = ((x - self.least) / self.quantum).round() * self.quantum + self.least
+        return x if self.floor is None else x.clamp(min=self.floor)
+
+
+def fit_warp(fields: Fields, sample: NDArray, compress: bool, seed: int) -> Warp:
+    """Choose the map from a `sample` of the fields. It is linear unless `compress` allows more."""
+    mean, deviation, least, _ = fields.moments
+    warp = Warp(mean, deviation, least, floor=0.0 if least >= 0 else None)
+    increment = float(np.mean([np.std(np.diff(sample / np.float64(deviation), axis=a)) for a in range(1, sample.ndim)]))
+    values = sample.ravel()[:: -(-sample.size // 2**16) | 1].astype(np.float64)
+    levels = np.unique(values)
+    steps = (levels - least) / (quantum := float(np.diff(levels).min()) if len(levels) > 1 else deviation)
+    if quantum > 0.02 * increment * deviation and np.allclose(steps, steps.round(), atol=0.02, rtol=0):
+        warp = replace(warp, quantum=float((levels[-1] - least) / max(steps[-1].round(), 1)) or quantum)
+    if _ATOM < (values == least).mean() < 1 and len(levels) > 2:
+        warp = replace(warp, floor=least, depth=float(np.median(values[values > least] - least)) / deviation / 2)
+    if increment < _SMOOTH:
+        warp = replace(warp, jitter=_JITTER)
+    return _fit_compression(warp, warp.training(sample, [seed]).double().numpy()) if compress else warp
+
+
+def _fit_compression(warp: Warp, u: NDArray) -> Warp:
+    """Maximise the likelihood that g(u) is a Gaussian autoregression, as Box and Cox (1964) do.
+
+    That makes the roughness the same at every level, which a scalar potential cannot.
+    """
+    ndim = u.ndim - 1
+    reach = min({1: 8, 2: 2, 3: 1}[ndim], (min(u.shape[1:]) - 1) // 2)
+    past = np.array([(0, *r) for r in product(range(reach, -reach - 1, -1), repeat=ndim) if r <= (0,) * ndim])
+    low = np.array([0, *(reach,) * ndim])
+    sites = np.random.default_rng(0).integers(low, u.shape - low, (min(_SITES, u.size), u.ndim))
+    values = torch.from_numpy(u[*(sites + past[:, None]).transpose(2, 0, 1)])
+
+    def loss(parameters: NDArray) -> float:
+        v = (values - parameters[0]) / np.exp(parameters[1])
+        precision = torch.linalg.pinv(v.asinh().cov().reshape(len(v), -1), hermitian=True)[0, 0]
+        return float(parameters[1] + (v[0].square().log1p().mean() - precision.log()) / 2)
+
+    options = {"initial_simplex": [[0, 0], [-1, 0], [0, 1]], "xatol": 0.02, "fatol": 1e-4}
+    best = minimize(loss, [0, 0], method="Nelder-Mead", bounds=[(-10, 10), (-7, 4)], options=options)
+    if loss(np.array([0, 12])) - best.fun < _LEAST_GAIN + 5 / len(sites):
+        return warp
+    centre, width = float(best.x[0]), float(np.exp(best.x[1]))
+    compressed = np.arcsinh((u - centre) / width)
+    return replace(warp, centre=centre, width=width, shift=float(compressed.mean()), scale=float(compressed.std()))
