@@ -38,6 +38,9 @@ Move = Callable[[Batch, Noise], Tensor]
 class Family(ABC):
     """Features Φ. A subclass may replace each default below with a faster exact one."""
 
+    # Added to the unit diagonal of each matrix that is inverted. At 0, dependent features are an error.
+    ridge: float = 0.0
+
     @abstractmethod
     def features(self, x: Tensor, context: Any) -> Tensor:
         """Φ(x | context), of shape (n, k)."""
@@ -59,11 +62,11 @@ class Family(ABC):
         return jacobian @ jacobian.mT, torch.stack(laplacians, 1)  # type: ignore[arg-type]
 
     def violations(self, theta: Tensor) -> Tensor:
-        """Rows a with a·θ < 0 here, and a·θ ≥ 0 wherever the model is allowed: none if θ is allowed.
+        """Rows (a, b) with a·θ < b here, and a·θ ≥ b wherever the model is allowed: none if θ is allowed.
 
         The estimators add them as constraints until none is left, which can keep exp(−U) a density.
         """
-        return theta.new_zeros(0, len(theta))
+        return theta.new_zeros(0, len(theta) + 1)
 
     def mover(self, theta: Tensor, chains: Batch, noise: Noise, kernel: Kernel | None) -> Move:
         """A function, tuned on `chains`, that takes any chains to nearly independent draws given θ."""

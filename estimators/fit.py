@@ -38,7 +38,7 @@ class Fit:
         return replace(self, theta=self.theta.numpy(), covariance=self.covariance.numpy())
 
 
-def inverse(matrix: Tensor, tolerance: float = 1e-13) -> Tensor:
+def inverse(matrix: Tensor, ridge: float = 0.0) -> Tensor:
     """Invert a Gram or covariance matrix of features, or name the features that make it singular."""
     if not matrix.isfinite().all():
         raise FitError("the features or their derivatives are NaN or infinite: check their domain")
@@ -46,26 +46,33 @@ def inverse(matrix: Tensor, tolerance: float = 1e-13) -> Tensor:
     if not (scale > 0).all():
         raise FitError(f"features {(~(scale > 0)).nonzero().flatten().tolist()} are constant here: remove them")
     values, vectors = torch.linalg.eigh(matrix / scale.outer(scale))
-    if values[0] < tolerance * values[-1]:
+    if not ridge and values[0] < 1e-13 * values[-1]:
         involved = (vectors[:, 0].abs() > 0.1 * vectors[:, 0].abs().max()).nonzero().flatten().tolist()
         raise FitError(
             f"features {involved} are duplicated or linearly dependent on these samples: "
             "remove one of them, or add samples"
         )
-    return vectors / values @ vectors.T / scale.outer(scale)
+    return vectors / (values.abs() + ridge) @ vectors.T / scale.outer(scale)
+
+
+def _root(covariance: Tensor) -> Tensor:
+    """R with R·Rᵀ = covariance, which rounding may have left too ill-conditioned for Cholesky."""
+    scale = covariance.diagonal().sqrt()
+    values, vectors = torch.linalg.eigh(covariance / scale.outer(scale))
+    return scale[:, None] * vectors * values.abs().sqrt()
 
 
 def nearest_allowed(family: Family, theta: Tensor, covariance: Tensor) -> Tensor:
     """The closest θ that the family allows, in the metric of the inverse covariance, by cutting planes."""
-    nearest, cuts = theta, theta.new_zeros(0, len(theta))
+    nearest, cuts = theta, theta.new_zeros(0, len(theta) + 1)
     for _ in range(_MOST_CUTS):
         violations = family.violations(nearest)
         if not len(violations):
             return nearest
-        # In whitened coordinates this is the least |u| with (cuts · root) u ≥ −cuts · θ, which reduces
+        # In whitened coordinates this is the least |u| with a·root·u ≥ b − a·θ, which reduces
         # to non-negative least squares (Lawson and Hanson, Solving Least Squares Problems, chapter 23).
-        cuts, root = torch.cat([cuts, violations]), torch.linalg.cholesky(covariance)
-        system = torch.cat([cuts @ root, -cuts @ theta[:, None]], 1)
+        cuts, root = torch.cat([cuts, violations]), _root(covariance)
+        system = torch.cat([cuts[:, :-1] @ root, cuts[:, -1:] - cuts[:, :-1] @ theta[:, None]], 1)
         system = system / system[:, :-1].norm(dim=1, keepdim=True)
         size = system[:, -1].max()
         system[:, -1] /= size

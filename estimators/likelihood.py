@@ -20,9 +20,9 @@ from samplers import ConvergenceWarning, Kernel
 from samplers.noise import Noise, Seed
 from samplers.progress import progress_bar
 
-_PERSISTENT_VALUES = 2**20  # Samples beyond this many values get chains only in the closing passes.
+_PERSISTENT_VALUES = 2**19  # Samples beyond this many values get chains only in the closing passes.
 _FEWEST_VALUES = 2**15  # Smaller data sets are given several chains a sample.
-_CHAINS_PER_FEATURE = 2
+_CHAINS_PER_FEATURE = 1
 _DRAWS = 3  # From each chain, at each θ.
 _AVERAGED = 4  # Settled iterations that the answer averages.
 _CLOSING_PASSES = 3
@@ -62,11 +62,12 @@ class _PersistentChains:
     """Chains for batches spread evenly through the data, up to a bound on memory."""
 
     def __init__(self, family: Family, batches: Sequence[Batch], features: int) -> None:
-        kept = min(len(batches), max(1, _PERSISTENT_VALUES // batches[0].x.numel()))
+        first, fewest = batches[0].x, _CHAINS_PER_FEATURE * features
+        kept = min(len(batches), max(_PERSISTENT_VALUES // first.numel(), -(-fewest // len(first))))
         samples = [batches[index] for index in np.linspace(0, len(batches) - 1, kept).astype(int)]
         self.family, self.covers_data = family, kept == len(batches)
         self.samples, self.dimension = sum(len(batch.x) for batch in samples), samples[0].x[0].numel()
-        wanted = max(_CHAINS_PER_FEATURE * features, _FEWEST_VALUES // max(self.dimension, 8))
+        wanted = max(fewest, _FEWEST_VALUES // max(self.dimension, 8))
         copies = -(-wanted // self.samples)
         self.chains = []
         for batch in samples:
@@ -97,8 +98,8 @@ def _newton_step(family: Family, theta: Tensor, moments: _Moments, fisher: Tenso
     if not (gap.isfinite().all() and fisher.isfinite().all()):
         raise FitError("the chains ran off to infinity, so exp(−θ·Φ) is no density: add a confining feature")
     scatter = moments.gap_squares / moments.count - gap.outer(gap)
-    hessian = fisher + 0.1 * scatter
-    covariance = inverse(hessian)
+    hessian = fisher + 0.05 * scatter
+    covariance = inverse(hessian, family.ridge)
     step = nearest_allowed(family, theta + covariance @ gap, covariance) - theta
     return step * min(1.0, (2 * _LARGEST_STEP * max(dimension, 16) / float(step @ hessian @ step + 1e-300)) ** 0.5)
 
@@ -157,7 +158,6 @@ def match_moments(
         jitter = (len(theta) + 4 * len(theta) ** 0.5) / (_DRAWS * moments.count) * 2
         quiet = divergence < jitter + _NEGLIGIBLE_STEP * dimension
         settled = [*settled, (theta, moments)] if quiet else []
-        if DEBUG: print(iteration, "%.3g %.3g"%(divergence/dimension, jitter/dimension), moments.count, getattr(family,'dbg',''))
         on_step()
         if len(settled) == _AVERAGED:
             break
@@ -173,18 +173,16 @@ def match_moments(
             samples, fisher = moments.count, moments.covariance / moments.count
             old, theta = theta, theta + _newton_step(family, theta, moments, fisher, dimension)
             on_step()
-            if DEBUG: print('close', float((theta - old) @ fisher @ (theta - old)) / 2/ dimension)
             if (theta - old) @ fisher @ (theta - old) / 2 < 10 * _NEGLIGIBLE_STEP * dimension + jitter:
                 break
-    return Fit(theta, _covariance(moments, samples), converged, iteration)
+    return Fit(theta, _covariance(moments, samples, family.ridge), converged, iteration)
 
-DEBUG=False
 
-def _covariance(moments: _Moments, samples: int) -> Tensor:
+def _covariance(moments: _Moments, samples: int, ridge: float) -> Tensor:
     """The sandwich, which holds for a wrong family too, where there are enough samples to measure it."""
     fisher = moments.covariance / moments.count
     scatter = moments.gap_squares / moments.count
-    bread = inverse(fisher + 1e-3 * scatter)
+    bread = inverse(fisher + 1e-3 * scatter, ridge)
     # The gaps hold the noise of `_DRAWS` draws, of which only a share is left in the average over chains.
     surplus = fisher / _DRAWS * (1 - samples / moments.count)
     if samples < 16:

@@ -32,7 +32,7 @@ class ScoreStatistics(NamedTuple):
 
     def solve(self, family: Family) -> Fit:
         """θ = E[∇Φ ∇Φᵀ]⁻¹ E[ΔΦ], or the best that the family allows, with its sandwich covariance."""
-        bread, groups = inverse(self.gram.sum(0)), len(self.gram)
+        bread, groups = inverse(self.gram.sum(0), family.ridge), len(self.gram)
         theta = bread @ self.laplacian.sum(0)
         influence = (self.gram @ theta - self.laplacian) @ bread
         covariance = influence.T @ influence * groups / (groups - 1) if groups > 1 else bread * torch.inf

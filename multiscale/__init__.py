@@ -1,6 +1,7 @@
 """Wavelet-conditional Gibbs models of fields: fit them to a few examples, and sample coarse to fine."""
 
 from multiscale import fields
+from multiscale.analysis import Report, compare
 from multiscale.models.cascade import Model, load
 from multiscale.models.fitting import fit
 from multiscale.models.storage import ModelFileError

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -30,6 +31,13 @@ class Energy(ABC):
     def gradient(self, x: Tensor) -> Tensor:
         """∇U(x), for the steps that do not look at the value."""
         return self.value_and_gradient(x)[1]
+
+    def gradient_at(self, x: Tensor) -> Callable[[], NDArray]:
+        """A function that gives ∇U, flat, at whatever the contiguous CPU tensor `x` then holds.
+
+        Compiled loops move `x` in place. A compiled energy can bind its buffers once, and reuse them.
+        """
+        return lambda: self.gradient(x).numpy().ravel()
 
 
 class _Function(Energy):

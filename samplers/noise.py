@@ -27,9 +27,16 @@ class Noise:
         """Standard normal values with the shape, dtype and device of `like`."""
         if like.is_cpu and like.dtype == torch.float32:
             values = np.empty(like.shape, float32)
-            self._counter += _fill_normal(values.ravel(), self._counter)
+            self.fill_normal(values.ravel())
             return torch.from_numpy(values)
         return like.new_empty(like.shape).normal_(generator=self.generator(like.device))
+
+    def fill_normal(self, values: NDArray) -> None:
+        """Overwrite a flat array with standard normal values."""
+        if values.itemsize == 4:
+            self._counter += _fill_normal(values, self._counter)
+        else:
+            self.host.standard_normal(out=values)
 
     def uniform(self, like: Tensor) -> Tensor:
         """Uniform values in [0, 1) with the shape, dtype and device of `like`."""

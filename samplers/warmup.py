@@ -94,6 +94,17 @@ def _scaling(positions: _Moments, gradients: _Moments | None, old: Scaling, dens
     return Scaling(scale, torch.linalg.cholesky(correlation + ridge).to(scale.dtype))
 
 
+def _probed_scale(energy: Energy, start: Tensor) -> Tensor:
+    """For each coordinate, the displacement that bends the energy by about one nat, by bisection."""
+    scale, value = torch.ones_like(start[0]).flatten(), energy(start)
+    for index, axis in enumerate(torch.eye(len(scale), dtype=start.dtype, device=start.device)):
+        for factor in (1e4, 100, 10, 3, 2):
+            shift = (scale[index] * axis).view(start.shape[1:])
+            bend = (energy(start + shift) + energy(start - shift) - 2 * value).abs().nan_to_num(torch.inf)
+            scale[index] *= torch.where(bend.median() < 1, factor, 1 / factor)
+    return scale.view(start.shape[1:])
+
+
 def _windows(steps: int) -> list[int]:
     """Many short windows find the orders of magnitude, two refine them, and the last sets the step."""
     long = [int(share * steps) for share in (0.15, 0.3) if share * steps >= _SHORT_WINDOW]
@@ -106,7 +117,9 @@ def warm_up(
 ) -> tuple[Whitened, Kernel]:
     """Run `steps` steps. Returns the preconditioned energy, whose origin is the chains, and the tuned kernel."""
     tuner, dimension = kernel.tuner(), start[0].numel()
-    scaling = Scaling(torch.ones_like(start[0]))
+    blind = not tuner.uses_gradient
+    probed = precondition and blind and dimension <= _LARGEST_DENSE
+    scaling = Scaling(_probed_scale(energy, start) if probed else torch.ones_like(start[0]))
     target = Whitened(energy, start, scaling)
     largest_step = dimension**-0.25
     step = start.new_full(start.shape[:1], largest_step, dtype=torch.float64)
@@ -117,7 +130,7 @@ def warm_up(
         state = tuner.start(target, torch.zeros_like(start))
         search = _DualAveraging(step, tuner.target_acceptance)
         positions = _Moments(target.origin, dense)
-        gradients = _Moments(energy.gradient(target.origin), False) if tuner.uses_gradient else None
+        gradients = _Moments(energy.gradient(target.origin), False) if not blind else None
         for _ in range(length):
             state, transition = replace(tuner, step_size=search.step).step(target, state, noise)
             search.update(transition.acceptance)
@@ -126,7 +139,9 @@ def warm_up(
                 gradients.add(_original_gradient(state, scaling))
             on_step()
         step = search.average
-        if precondition and index < len(windows):
+        # Without gradients, a window with few draws a coordinate shows only noise.
+        informative = not blind or length * len(start) >= _DRAWS_PER_DIMENSION * dimension**1.5
+        if precondition and informative and index < len(windows):
             old, scaling = scaling, _scaling(positions, gradients, scaling, dense)
             # A coordinate whose scale shrank may have been the one that held the step down.
             step = (step * (old.scale / scaling.scale).max()).clamp(max=largest_step)

@@ -1,9 +1,11 @@
 """The local energy as a function of one scale's details, given the coarse field."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from multiscale.energies import local_kernels
@@ -18,6 +20,13 @@ def synthesis(coarse: Tensor, details: Tensor, filters: Filters) -> Tensor:
     if has_kernel(coarse):
         return torch.from_numpy(merge(coarse.numpy(), details.numpy(), filters, coarse.ndim - 1))
     return merge(coarse, details, filters, coarse.ndim - 1)
+
+
+def analysis(fields: Tensor, filters: Filters, ndim: int) -> tuple[Tensor, ...]:
+    """`split`, likewise."""
+    if has_kernel(fields):
+        return tuple(map(torch.from_numpy, split(fields.numpy(), filters, ndim)))
+    return split(fields, filters, ndim)
 
 
 def fast_features(terms: LocalTerms, x: Tensor) -> Tensor:
@@ -84,10 +93,18 @@ class DetailEnergy(Energy):
     def gradient(self, details: Tensor) -> Tensor:
         if self._arguments is None:
             return self.gradient_by_definition(details)
-        values = details.numpy()
-        out = np.empty(values.shape, values.dtype)
-        local_kernels.detail_gradient(*self._arguments, values.ravel(), out.ravel())
-        return torch.from_numpy(out)
+        return torch.from_numpy(self.gradient_at(details.contiguous())()).view(details.shape)
+
+    def gradient_at(self, x: Tensor) -> Callable[[], NDArray]:
+        assert self._arguments is not None
+        flat = x.numpy().ravel()
+        arguments = *self._arguments, flat, np.empty_like(flat)
+
+        def gradient() -> NDArray:
+            local_kernels.detail_gradient(*arguments)
+            return arguments[-1]
+
+        return gradient
 
     def gradient_by_definition(self, details: Tensor) -> Tensor:
         """The same gradient in torch operations, for any device."""

@@ -55,9 +55,11 @@ class Potential:
 
     def totals(self, values: Tensor, weights: Tensor) -> Tensor:
         """For each field, the sum of `weights` over the pixels whose value is in each interval."""
-        index = torch.bucketize(values.flatten(1).contiguous(), values.new_tensor(self.knots))
+        index = torch.zeros_like(values, dtype=torch.uint8)
+        for knot in self.knots:  # For a few knots this is faster than a search.
+            index += values > knot
         sums = values.new_zeros(len(values), len(self.knots) + 1, dtype=torch.float64)
-        return sums.scatter_add_(1, index, weights.flatten(1).double())
+        return sums.scatter_add_(1, index.flatten(1).long(), weights.flatten(1).double())
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import numpy as np
 import scipy.fft
 import torch
 from numpy.typing import NDArray
-from scipy.signal.windows import hann
 
 from multiscale.inputs import Fields
 from samplers.noise import Seed
@@ -71,7 +70,7 @@ def fit_spectrum(x: Any, ndim: int = 2, periodic: bool | None = None) -> NDArray
     fields = Fields(x, ndim)
     periodic = fields.wraps_around() if periodic is None else periodic
     axes, doubled = tuple(range(-ndim, 0)), [2 * side for side in fields.shape]
-    taper = np.prod(np.meshgrid(*(hann(side + 2)[1:-1] for side in fields.shape), indexing="ij"), 0)
+    taper = np.prod(np.meshgrid(*(np.hanning(side + 2)[1:-1] for side in fields.shape), indexing="ij"), 0)
     power = tapered = np.zeros(())
     for rows in fields.chunks():
         values = fields.read(rows) - np.float64(fields.moments.mean)
@@ -87,7 +86,9 @@ def fit_spectrum(x: Any, ndim: int = 2, periodic: bool | None = None) -> NDArray
     flips = [tuple(np.flatnonzero(choice)) for choice in product((0, 1), repeat=ndim)]
     even = np.mean([_reflected(tapered, flip) for flip in flips], 0)
     power *= np.divide(tapered, even, out=np.ones_like(even), where=even > 0)
-    return power * fields.moments.deviation**2 / power.mean()
+    # What the waves leave of the variance lies at longer scales than the fields: it is a random offset.
+    power.flat[0] = max(power.flat[0] + (fields.moments.deviation**2 - power.mean()) * power.size, 0)
+    return power
 
 
 def gaussian_like(x: Any, count: int, ndim: int = 2, periodic: bool | None = None, seed: Seed = None) -> Any:

@@ -33,6 +33,7 @@ class Coarsest:
         values = np.quantile(fields, ndtr(scores))
         if values[0] == values[-1]:
             return cls(scores, values, np.ones((1,) * (fields.ndim - 1)))
+        scores, values = _with_gap(np.sort(fields, None), scores, values)
         normal = np.clip(_extended(fields, values, scores), -reach - 2, reach + 2)
         spectrum = fit_spectrum(normal, fields.ndim - 1, periodic)
         if len(fields) < _ENOUGH_FIELDS and spectrum.size > 16:
@@ -46,10 +47,30 @@ class Coarsest:
         return _extended(normal, self.scores, self.values)
 
     def spectrum_on(self, shape: tuple[int, ...]) -> NDArray:
-        """The spectrum on another grid: each mode takes the power of the nearest fitted one."""
-        pairs = zip(shape, self.spectrum.shape, strict=True)
-        spectrum = self.spectrum[np.ix_(*(np.rint(np.fft.fftfreq(new) * old).astype(int) for new, old in pairs))]
+        """The spectrum on another grid, with each fitted mode's variance shared among those that overlap it."""
+        spectrum = self.spectrum
+        for axis, side in enumerate(shape):
+            if side != (old := spectrum.shape[axis]):
+                gap = np.abs((np.fft.fftfreq(side)[:, None] - np.fft.fftfreq(old) + 0.5) % 1 - 0.5)
+                overlap = np.clip((1 / side + 1 / old) / 2 - gap, 0, min(1 / side, 1 / old))
+                shares = overlap / overlap.sum(0) if old > 1 else np.ones((side, 1))
+                spectrum = np.moveaxis(np.tensordot(shares, spectrum, (1, axis)), 0, axis)
         return spectrum / spectrum.mean() if spectrum.any() else np.ones(shape)
+
+
+def _with_gap(ordered: NDArray, scores: NDArray, values: NDArray) -> tuple[NDArray, NDArray]:
+    """Make T jump over a wide gap between two modes, where interpolation would put samples."""
+    first = max(3, len(ordered) // 50)
+    gaps = np.diff(ordered[first:-first])
+    if len(ordered) < 32 or gaps.max() < (values[-1] - values[0]) / 4:
+        return scores, values
+    above = first + 1 + int(gaps.argmax())
+    score = ndtri(above / len(ordered))
+    low, high = (values < ordered[above - 1]) & (scores < score), (values > ordered[above]) & (scores > score + 1e-6)
+    return (
+        np.r_[scores[low], score, score + 1e-6, scores[high]],
+        np.r_[values[low], ordered[above - 1 : above + 1], values[high]],
+    )
 
 
 def _extended(x: NDArray, knots: NDArray, values: NDArray) -> NDArray:
@@ -68,7 +89,6 @@ def _smoothed(spectrum: NDArray) -> NDArray:
     if len(np.unique(k[seen])) < 2:
         return spectrum
     slope = np.polyfit(np.log(k[seen]), np.log(spectrum[seen]), 1)[0]
-    trend = np.maximum(k, k[seen].min()) ** slope
-    smooth = trend * uniform_filter(spectrum / trend, 3, mode="wrap")
-    smooth.flat[0] = spectrum.flat[0]
-    return np.maximum(smooth, 0)
+    trend, waves = np.maximum(k, k[seen].min()) ** slope, np.where(k > 0, spectrum, 0)
+    smooth = np.where(k > 0, trend * np.abs(uniform_filter(waves / trend, 3, mode="wrap")), 0)
+    return spectrum - waves + smooth * waves.sum() / smooth.sum()

@@ -11,6 +11,7 @@ from samplers import Energy, KineticLangevin
 from samplers.energy import Whitened
 
 _WORTH_FFTS = 16  # The condition number above which a spectral preconditioner saves time.
+_COOLINGS = 8  # Friction × duration: the start's missing heat decays by this many factors of e.
 _STEP = 1.4  # Times 1 / √(largest curvature); the dynamics are stable up to 2.
 
 
@@ -66,10 +67,9 @@ class Dynamics:
         """A step that is stable wherever a chain goes, because the curvature is bounded."""
         return _STEP / self.largest_curvature**0.5
 
-    def kernel(self, steps: int, step_size: float | None = None) -> KineticLangevin:
-        """The default kernel: nearly critical damping if whitened, and else light, to cross barriers."""
-        friction = 1.4 if self.spectral else 0.6 * self.rate
-        return KineticLangevin(step_size=step_size or self.step_size, steps=steps, friction=friction)
+    def kernel(self, steps: int) -> KineticLangevin:
+        """The default kernel. Its friction is the least that warms a cold start, which helps over barriers."""
+        return KineticLangevin(step_size=self.step_size, steps=steps, friction=_COOLINGS / (steps * self.step_size))
 
 
 def details_at(target: Energy, x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,34 +11,38 @@ from torch import Tensor
 
 from estimators import Batch, Family
 from estimators.family import Move
-from multiscale.energies.conditional import LocalField, fast_features, synthesis
+from multiscale.energies.conditional import LocalField, analysis, fast_features, synthesis
 from multiscale.energies.local import LocalTerms
 from multiscale.models.dynamics import Dynamics, details_at
 from multiscale.models.precision import detail_precision
-from multiscale.wavelets import Filters, split
-from samplers import Energy, Kernel
+from multiscale.wavelets import Filters
+from samplers import Energy, Kernel, KineticLangevin
 from samplers.cpu import thread_map
 from samplers.noise import Noise
 from samplers.warmup import stiffness
 
 _MOVE_TIME = 5  # In units of 1 / rate.
-_FINER_STEP = 0.35  # The bias of unadjusted chains, which would pass into θ, falls as the step squared.
+# The bias of unadjusted chains would pass into θ. It falls as the step squared, and is slight if U is convex.
+_FINER_STEP = 0.4
 _MOST_STEPS_A_MOVE = 200
 _GRADIENT_VALUES = 2**19
-_TAIL = 0.05
-_SOFTEST_MODE = 1e-8
+_TAIL = 0.05  # The share of the pixels in each tail of a potential.
+_STIFFEST_WALL = 40
 _SOFTEST_TAIL = 0.1
 
 
+@dataclass(frozen=True, eq=False)
 class ScaleFamily(Family):
-    """p(details | coarse) ∝ exp(−θ·Φ(merge(coarse, details))), on `Patches`.
+    """p(details | coarse) ∝ exp(−θ·Φ(merge(coarse, details))), on `Patches`."""
 
-    `occupancy` is the share of pixels in each interval of the potential; `grid` the patches' window.
-    """
+    terms: LocalTerms
+    filters: Filters
+    occupancies: list[Tensor]  # For each potential, the share of the pixels in each interval.
+    grid: tuple[int, ...]  # The patches' window.
+    softest: float  # The least precision that a mode of the details may have.
+    convex: bool  # If not, the bulk of the pixel potential may have several wells.
 
-    def __init__(self, terms: LocalTerms, filters: Filters, occupancies: list[Tensor], grid: tuple[int, ...], convex: bool) -> None:
-        self.terms, self.filters, self.grid = terms, filters, grid
-        self.occupancies, self.convex = occupancies, convex
+    ridge = 1e-12  # On very smooth fields, the couplings are dependent to within rounding.
 
     def features(self, x: Tensor, context: Any) -> Tensor:
         return fast_features(self.terms, synthesis(context[0], x, self.filters))
@@ -53,8 +58,8 @@ class ScaleFamily(Family):
         return torch.cat(grams), self._laplacian(fields, free)
 
     def _gram(self, fields: Tensor, free: Tensor) -> Tensor:
-        slopes = split(self.terms.feature_gradients(fields), self.filters, self.terms.ndim)[1]
-        slopes = slopes.mul_(free[:, None, None]).flatten(2).double()
+        slopes = analysis(self.terms.feature_gradients(fields), self.filters, self.terms.ndim)[1]
+        slopes = (slopes if free.all() else slopes.mul_(free[:, None, None])).flatten(2).double()
         return slopes @ slopes.mT
 
     def _laplacian(self, fields: Tensor, free: Tensor) -> Tensor:
@@ -89,35 +94,49 @@ class ScaleFamily(Family):
         return torch.stack([detail_precision(h, self.filters, self.grid) for h in self.terms.hessians])
 
     def violations(self, theta: Tensor) -> Tensor:
-        """Demands that the energy be convex on average, and not much softer where its potentials are least so."""
-        terms, device, theta = self.terms, theta.device, theta.cpu()
-        # Each matrix maps θ to the factors of `terms.hessians`.
+        """Keeps the energy one that confines, mixes, and can be integrated in few steps.
+
+        With H the Hessian in the details: H with mean curvatures is positive, as for any density; H
+        with each potential's least curvature is a fair share of that; and no wall is far stiffer.
+        """
+        device, theta = theta.device, theta.cpu()
+        mean, least = self._factor_maps(theta)
+        traces = self._precisions.diagonal(dim1=-2, dim2=-1).real.mean((1, 2))
+        weights = torch.zeros_like(theta)
+        for f, part in enumerate(self.terms.slices, len(self.terms.offsets)):
+            weights[part] = traces[f]
+        walls = _STIFFEST_WALL * traces @ mean - weights.diag()
+        # Each bound tolerates some of its margin, so that a few cuts are enough.
+        cuts = (
+            (walls[(walls + traces @ mean) @ theta < 0], 0.0),
+            (self._soft_modes(mean @ theta, self.softest / 2) @ mean, self.softest),
+            (self._soft_modes((least - _SOFTEST_TAIL / 2 * mean) @ theta, 0.0) @ (least - _SOFTEST_TAIL * mean), 0.0),
+        )
+        return torch.cat([torch.nn.functional.pad(rows, (0, 1), value=bound) for rows, bound in cuts]).to(device)
+
+    def _factor_maps(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """Matrices from θ to the factors of `terms.hessians`, at the mean and at the least curvatures."""
+        terms, couplings = self.terms, len(self.terms.offsets)
         mean = torch.eye(len(terms.hessians), len(terms), dtype=torch.float64)
-        mean[len(terms.offsets) :] = 0
+        mean[couplings:] = 0
         least = mean.clone()
         for f, (potential, part) in enumerate(zip(terms.potentials, terms.slices, strict=True)):
             occupancy, curvature = self.occupancies[f], potential.curvature(theta[part])
             if f == 0 and not self.convex:
                 below = occupancy.cumsum(0)
-                bulk = (below > _TAIL) & (below - occupancy < 1 - _TAIL)
-                bulk[[0, -1]] = False
-                curvature = curvature.masked_fill(bulk, torch.inf)
-            mean[len(terms.offsets) + f, part] = occupancy[potential.fitted]
-            least[len(terms.offsets) + f, part] = (torch.tensor(potential.fitted) == curvature.argmin()).double()
+                curvature[1:-1][((below > _TAIL) & (below - occupancy < 1 - _TAIL))[1:-1]] = torch.inf
+            mean[couplings + f, part] = occupancy[potential.fitted]
+            least[couplings + f, part] = (torch.tensor(potential.fitted) == curvature.argmin()).double()
+        return mean, least
+
+    def _soft_modes(self, factors: Tensor, floor: float) -> Tensor:
+        """For some modes u in which Σ factor · Hessian is below `floor`: uᵀ·Hessian·u, (modes, hessians)."""
         precisions = self._precisions
-        trace = precisions.diagonal(dim1=-2, dim2=-1).real.mean((1, 2)) @ mean
-        identity = torch.zeros_like(mean)
-        identity[len(terms.offsets)] = trace
-        cuts = []
-        for matrix, margin in ((mean, identity * _SOFTEST_MODE), (least, mean * _SOFTEST_TAIL)):
-            # Half the margin is tolerated, so that a few cuts are enough.
-            factors = ((matrix - margin / 2) @ theta).to(precisions.dtype)
-            values, vectors = torch.linalg.eigh(torch.tensordot(factors, precisions, 1))
-            worst = values[:, 0].argsort()[: int((values[:, 0] < 0).sum())]
-            worst = worst[:: max(1, len(worst) // 16)]
-            modes = vectors[worst, :, 0]
-            cuts.append(torch.einsum("ma,hmab,mb->mh", modes.conj(), precisions[:, worst], modes).real @ (matrix - margin))
-        return torch.cat(cuts).to(device)
+        values, vectors = torch.linalg.eigh(torch.tensordot(factors.to(precisions.dtype), precisions, 1))
+        worst = values[:, 0].argsort()[: int((values[:, 0] < floor).sum())]
+        worst = worst[:: max(1, len(worst) // 16)]
+        modes = vectors[worst, :, 0]
+        return torch.einsum("ma,hmab,mb->mh", modes.conj(), precisions[:, worst], modes).real
 
     def dynamics(self, theta: Tensor) -> Dynamics:
         """How chains move at these parameters."""
@@ -125,16 +144,18 @@ class ScaleFamily(Family):
 
     def mover(self, theta: Tensor, chains: Batch, noise: Noise, kernel: Kernel | None) -> Move:
         dynamics = self.dynamics(theta)
-        step_size = _FINER_STEP * dynamics.step_size
+        step_size = dynamics.step_size * (_FINER_STEP**0.5 if self.convex else _FINER_STEP)
         if dynamics.spectral and not chains.context[1].all():
             # Frozen details spoil the bound on the curvature, so it is measured.
             curvature = float(stiffness(*dynamics.target(chains.x, *chains.context), noise).max())
             step_size = min(step_size, curvature**-0.5)
         steps = min(math.ceil(_MOVE_TIME / (dynamics.rate * step_size)), _MOST_STEPS_A_MOVE)
+        friction = dynamics.rate * (1.0 if self.convex else 0.4)
+        kinetic = KineticLangevin(step_size=step_size, steps=steps, friction=friction)
 
         def move(batch: Batch, noise: Noise) -> Tensor:
             target, start = dynamics.target(batch.x, *batch.context)
-            return details_at(target, dynamics.kernel(steps, step_size).advance(target, start, None, noise)[0])
+            return details_at(target, kinetic.advance(target, start, None, noise)[0])
 
         return move
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
 from estimators import FitError
@@ -32,7 +33,8 @@ _FEWEST_DETAILS = 150
 _FEWEST_INNER_DETAILS = 600  # Edges leave a small non-periodic level with little but its centre.
 _PILOT_BATCHES = 4
 _PATCHES_FOR_ERRORS = 32
-_TWO_PHASE_KURTOSIS = 2.2  # A Gaussian has 3, and two sharp phases have 1.
+_FLAT_KURTOSIS = 2.6  # Less the squared skewness: a Gaussian has 3, and any two sharp phases have 1.
+_WIDEST_MODE = 30  # Times the mean variance of a scale's details.
 
 
 def fit(
@@ -78,7 +80,7 @@ def fit(
         def read(rows: slice) -> Tensor:
             return mapping.training(fields.read(rows), [dither, rows.start or 0]).to(device)
 
-        level = Level(read, fields.count, fields.shape, periodic)
+        level = whole = Level(read, fields.count, fields.shape, periodic)
         _check_size(level, filters, wavelet)
         scales: list[Scale] = []
         with progress_bar(None, "fitting scales", progress) as bar:
@@ -93,8 +95,10 @@ def fit(
                     ) from error
                 scales.append(scale)
                 level = level.coarser(filters)
+                # Edges shrink the levels to the middle of the fields, which may not be typical of them.
+                whole = level if level.periodic else whole.evened().coarser(filters, whole=True)
                 bar.update()
-        coarsest = Coarsest.fit(level.read(slice(None)).double().cpu().numpy(), level.periodic)
+        coarsest = Coarsest.fit(whole.read(slice(None)).double().cpu().numpy(), whole.periodic)
     model = Model(scales, coarsest, mapping, wavelet, fields.shape, periodic, method, fields.double, fields.is_tensor, device)
     if not model.converged:
         unsettled = [scale.level for scale in scales if not scale.converged]
@@ -125,10 +129,17 @@ def _sample(fields: Fields) -> NDArray:
 
 
 def _has_two_phases(sample: NDArray, fields: Fields) -> bool:
-    """Whether the values gather in wells, with jumps between neighbours that span the gap."""
-    values = (sample - np.float64(fields.moments.mean)) / fields.moments.deviation
-    squares, jumps = values**2, np.diff(values) ** 2
-    return bool((squares**2).mean() < _TWO_PHASE_KURTOSIS * squares.mean() ** 2 and jumps.mean() > 0.1)
+    """Whether the field is rough, and its histogram is flat-topped or has a valley between two peaks."""
+    sample = (sample - np.float64(fields.moments.mean)) / fields.moments.deviation
+    if np.mean(np.diff(sample) ** 2) < 0.1:
+        return False
+    values = sample.ravel()[:: -(-sample.size // 2**16) | 1]
+    density = gaussian_filter1d(np.histogram(values, 200, (-5, 5))[0].astype(float), 3)
+    rim = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
+    valley = (rim - density > 0.1 * rim + 0.01 * density.max() + 2 * np.sqrt(rim)).any()
+    standard = (values - values.mean()) / (values.std() or 1)
+    flatness = np.mean(standard**4) - np.mean(standard**3) ** 2
+    return bool(valley or flatness + 25 / len(values) ** 0.5 < _FLAT_KURTOSIS)
 
 
 def _check_size(level: Level, filters: Filters, wavelet: str) -> None:
@@ -151,15 +162,18 @@ def _can_split(level: Level, filters: Filters) -> bool:
 def _fit_scale(level: Level, index: int, filters: Filters, method: str, two_phase: bool, noise: Noise) -> Scale:
     terms, occupancies = richest_terms(level, filters, two_phase)
     patches = Patches(level, filters, terms.radius, _PATCHES_FOR_ERRORS)
-    family = ScaleFamily(terms, filters, occupancies, patches.window, convex=not two_phase)
     pilot = [patches[i] for i in np.unique(np.linspace(0, len(patches) - 1, _PILOT_BATCHES).astype(int))]
-    statistics = score_statistics(family, pilot)
     details = sum(float(batch.context[1].sum()) for batch in pilot) * (2**terms.ndim - 1)
+    variance = sum(float((batch.x**2 * batch.context[1][:, None]).sum()) for batch in pilot) / details
+    if not variance > 1e-12:
+        raise FitError("its details are all zero")
+    family = ScaleFamily(terms, filters, occupancies, patches.window, 1 / (_WIDEST_MODE * variance), not two_phase)
+    statistics = score_statistics(family, pilot)
     smooth = family.dynamics(statistics.solve(family).theta).spectral
     terms, occupancies, matrix = simplest_terms(terms, occupancies, statistics, details, smooth)
 
     whole = len(pilot) == len(patches)
-    family = ScaleFamily(terms, filters, occupancies, patches.window, convex=not two_phase)
+    family = replace(family, terms=terms, occupancies=occupancies)
     if whole:
         statistics = statistics.combined(matrix)
     else:
@@ -171,5 +185,5 @@ def _fit_scale(level: Level, index: int, filters: Filters, method: str, two_phas
     support = float(least), float(most)
     theta, covariance = estimate.theta.cpu(), estimate.covariance.cpu()
     scale = Scale(index, terms, filters, theta, covariance, occupancies, patches.window, support, estimate.converged)
-    steps = default_steps(scale.dynamics, torch.cat([batch.context[0] for batch in pilot]), index, noise)
+    steps = default_steps(scale.dynamics, torch.cat([batch.context[0] for batch in pilot]), noise)
     return replace(scale, steps=steps or MOST_STEPS, converged=scale.converged and steps is not None)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import prod
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,10 +39,12 @@ class Level:
             return self
         return Level(lambda rows: self.read(rows)[:, *map(slice, shape)], self.count, shape, False)
 
-    def coarser(self, filters: Filters) -> "Level":
-        """The next level of even fields: of non-periodic ones, only the part that no edge has touched."""
+    def coarser(self, filters: Filters, whole: bool = False) -> "Level":
+        """The next level of even fields. Of non-periodic ones, it is the part that no edge has touched,
+        or the `whole`, in which a filter that overhangs the edge is folded back inside."""
         margin = 0 if self.periodic else edge_margin(filters, 0)
-        inside = [slice(margin, side // 2 - margin) for side in self.shape]
+        overhang = 2 * margin * whole
+        inside = [slice(margin, side // 2 + overhang - margin) for side in self.shape]
         shape = tuple(part.stop - part.start for part in inside)
 
         def read(rows: slice) -> Tensor:
@@ -50,6 +53,10 @@ class Level:
             return torch.cat(list(thread_map(lambda piece: coarse(self.read(piece)), pieces)))
 
         def coarse(fields: Tensor) -> Tensor:
+            if overhang:
+                for axis, side in enumerate(self.shape, 1):
+                    folded = np.pad(np.arange(side), overhang, "symmetric")
+                    fields = fields.index_select(axis, torch.from_numpy(folded).to(fields.device))
             return split(fields, filters, len(shape))[0][:, *inside]
 
         if self.count * prod(shape) > _KEPT_VALUES and self.count > 4:

@@ -9,46 +9,41 @@ from torch import Tensor
 from multiscale.models.dynamics import Dynamics, details_at
 from multiscale.models.scale import Refinement
 from samplers import HMC, MALA, DivergenceError, Kernel, KineticLangevin, Langevin
+from samplers.cpu import thread_map
 from samplers.energy import Whitened
-from samplers.mixing import forgetting, steps_to_forget
+from samplers.mixing import steps_to_forget
 from samplers.noise import Noise
 from samplers.warmup import Scaling, warm_up
 
 KERNELS = {"langevin": Langevin, "mala": MALA, "hmc": HMC}
 MOST_STEPS = 4000
 
-_PILOT_VALUES = 2**15
-_SHORTEST_TIME = 8  # In units of 1 / rate.
+_PILOT_VALUES = 2**15  # Enough to measure a correlation to 0.007.
+_FORGOTTEN = 0.025
+_MOSTLY_FORGOTTEN = 0.15  # For a kernel that takes over from chains which are already near equilibrium.
+_SHORTEST_TIME = 10  # In units of 1 / rate.
 _TUNING_STEPS = 60
 
 
-def _twins(coarse: Tensor) -> Tensor:
-    """Enough of the coarse fields to measure a correlation of 0.01, each twice."""
-    count = max(1, _PILOT_VALUES // (coarse[0].numel() << coarse.ndim - 1))
-    chosen = coarse[torch.arange(count) * len(coarse) // count]
-    return torch.cat([chosen, chosen])
+def _pilot(fields: Tensor, values: int) -> Tensor:
+    """Coarse fields from all through a batch, with about `values` pixels at the finer level."""
+    count = max(1, values // (fields[0].numel() << fields.ndim - 1))
+    return fields[torch.arange(count) * len(fields) // count]
 
 
-def _forgotten(level: int) -> float:
-    """The correlation that counts as none. Coarse scales are cheap, and all later ones inherit their errors."""
-    return 0.06 if level == 0 else 0.025
-
-
-def default_steps(dynamics: Dynamics, coarse: Tensor, level: int, noise: Noise) -> int | None:
+def default_steps(dynamics: Dynamics, coarse: Tensor, noise: Noise) -> int | None:
     """The length of the default chain, or None if it does not mix within `MOST_STEPS`."""
-    coarse = _twins(coarse)
-    target, x = dynamics.target(dynamics.guess(coarse), coarse)
+    coarse = _pilot(coarse, _PILOT_VALUES)
+    target, start = dynamics.target(dynamics.guess(coarse), coarse)
+    twins, streams = [start, start], noise.spawn(2)
+
+    def run(steps: int) -> Tensor:
+        kernel = dynamics.kernel(steps)
+        twins[:] = thread_map(lambda i: kernel.advance(target, twins[i], None, streams[i])[0], range(2))
+        return torch.cat(twins)
+
     shortest = min(math.ceil(_SHORTEST_TIME / (dynamics.rate * dynamics.step_size)), MOST_STEPS)
-    x, momentum = dynamics.kernel(2 * shortest).advance(target, x, None, noise)
-    stride = dynamics.kernel(max(1, shortest // 8))
-
-    def step() -> Tensor:
-        nonlocal x, momentum
-        x, momentum = stride.advance(target, x, momentum, noise)
-        return x
-
-    strides = steps_to_forget(forgetting(step, x), _forgotten(level), MOST_STEPS // stride.steps)
-    return None if strides is None else max(strides * stride.steps, shortest)
+    return steps_to_forget(run, run(2 * shortest), shortest, MOST_STEPS, _FORGOTTEN)
 
 
 def as_kernel(kernel: str | Kernel) -> Kernel:
@@ -68,7 +63,7 @@ def tuned_refinement(dynamics: Dynamics, kernel: Kernel, fields: tuple[Tensor, T
         unit = Scaling(torch.full_like(x[0], 1 / dynamics.rate))
         return Whitened(target, x, unit), torch.zeros_like(x)
 
-    count = len(_twins(fields[0])) // 2
+    count = len(_pilot(fields[0], _PILOT_VALUES // 16))
     rows = (torch.arange(count) % len(fields[0])).repeat(2)
     pilot, x = whitened(fields[1][rows], fields[0][rows])
     x, _ = KineticLangevin(step_size=dynamics.step_size * dynamics.rate / 2, steps=100).advance(pilot, x, None, noise)
@@ -77,12 +72,13 @@ def tuned_refinement(dynamics: Dynamics, kernel: Kernel, fields: tuple[Tensor, T
         x, kernel = tuned.origin, replace(kernel, step_size=float(torch.as_tensor(kernel.size).median()))
     state = kernel.start(pilot, x)
 
-    def step() -> Tensor:
+    def advance(steps: int) -> Tensor:
         nonlocal state
-        state = kernel.step(pilot, state, noise)[0]
+        for _ in range(steps):
+            state, _ = kernel.step(pilot, state, noise)
         return state.position
 
-    steps = steps_to_forget(forgetting(step, x), 0.1, MOST_STEPS)
+    steps = steps_to_forget(advance, x, 4, MOST_STEPS, _MOSTLY_FORGOTTEN)
     if steps is None:
         raise DivergenceError(
             f"{type(kernel).__name__} diverged, or did not mix within {MOST_STEPS} steps: "

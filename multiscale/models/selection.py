@@ -12,6 +12,7 @@ from estimators.fit import inverse
 from estimators.score import ScoreStatistics
 from multiscale.energies import stencils
 from multiscale.energies.local import LocalTerms, Potential
+from multiscale.models.family import ScaleFamily
 from multiscale.models.levels import Level
 from multiscale.models.patches import free_details
 from multiscale.wavelets import Filters
@@ -84,7 +85,7 @@ def simplest_terms(
             candidates.append((smaller, list(shares), torch.cat([identity[:count], *rows])))
 
     def gain(matrix: Tensor) -> float:
-        return float(matrix @ laplacian @ inverse(matrix @ gram @ matrix.T) @ matrix @ laplacian) / 2
+        return float(matrix @ laplacian @ inverse(matrix @ gram @ matrix.T, ScaleFamily.ridge) @ matrix @ laplacian) / 2
 
     curvature = 2 * gain(identity) / details
     penalty = 2 + _NEGLIGIBLE * details  # Akaike's, where data are scarce.

@@ -15,8 +15,8 @@ from samplers.noise import Noise
 _SITES = 2**13
 _LEAST_GAIN = 0.01  # In nats a pixel: below it, couplings in the caller's units are worth more.
 _ATOM = 0.005  # The share of pixels at the minimum from which it counts as a floor.
-_SMOOTH = 0.2  # Increments below this share of the deviation make a field smooth.
-_JITTER = 3e-4
+_SMOOTH = 0.4  # Increments below this share of the deviation make a field smooth.
+_JITTER = 2e-3  # In deviations. It bounds the conditionals' condition numbers to what float32 can carry.
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Warp:
 
     g is the identity or, if `width` is set, asinh((u − centre) / width), which ranges from linear to
     logarithmic. Samples are not below `floor`, and if `quantum` is set they are that far apart, on a
-    grid through `least`.
+    grid from `least` to `most`.
 
-    Ties have no density, so the training fields are spread out first: by uniform noise over a
+    Ties have no density, so the training fields are spread out first: by noise of a fifth of a
     quantum, by half-normal noise of size `depth` below a floor that many pixels sit on, and by white
     noise of size `jitter` where the fields are so smooth that rounding is all their finest detail.
     """
@@ -35,6 +35,7 @@ class Warp:
     mean: float
     deviation: float
     least: float
+    most: float
     floor: float | None = None
     quantum: float | None = None
     depth: float = 0.0
@@ -62,7 +63,7 @@ class Warp:
         if self.quantum or self.depth or self.jitter:
             noise = Noise(np.random.default_rng(seed))
             if self.quantum:
-                u += (noise.uniform(u) - 0.5) * (self.quantum / self.deviation)
+                u += noise.normal(u) * (0.22 * self.quantum / self.deviation)
             if self.depth:
                 u -= torch.from_numpy(x == self.floor) * noise.normal(u).abs() * self.depth
             u += self.jitter * noise.normal(u)
@@ -74,13 +75,14 @@ class Warp:
         x = u.to(dtype) * self.deviation + self.mean
         if self.quantum:
             x = ((x - self.least) / self.quantum).round() * self.quantum + self.least
+            x = x.clamp(self.least, self.most)
         return x if self.floor is None else x.clamp(min=self.floor)
 
 
 def fit_warp(fields: Fields, sample: NDArray, compress: bool, seed: int) -> Warp:
     """Choose the map from a `sample` of the fields. It is linear unless `compress` allows more."""
-    mean, deviation, least, _ = fields.moments
-    warp = Warp(mean, deviation, least, floor=0.0 if least >= 0 else None)
+    mean, deviation, least, most = fields.moments
+    warp = Warp(mean, deviation, least, most, floor=0.0 if least >= 0 else None)
     increment = float(np.mean([np.std(np.diff(sample / np.float64(deviation), axis=a)) for a in range(1, sample.ndim)]))
     values = sample.ravel()[:: -(-sample.size // 2**16) | 1].astype(np.float64)
     levels = np.unique(values)

@@ -1,5 +1,6 @@
 """Langevin dynamics with momentum, by the BAOAB splitting (Leimkuhler and Matthews, arXiv:1203.5428)."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -67,21 +68,22 @@ class KineticLangevin(Kernel):
 
     def advance(self, energy: Energy, x: Tensor, momentum: Tensor | None, noise: Noise) -> tuple[Tensor, Tensor]:
         """New positions and momenta, from gradients alone. The caller must check for a blow-up."""
-        h = self.size
-        if isinstance(h, Tensor) or not x.is_cpu or x.dtype not in (torch.float32, torch.float64):
-            momentum, h = noise.normal(x) if momentum is None else momentum, per_chain(h, x)
-            rates = self._rates(h, (-self.friction * h).exp())
-            for _ in range(self.steps):
+        h, fresh = self.size, momentum is None
+        momentum = noise.normal(x) if momentum is None else momentum.clone(memory_format=torch.contiguous_format)
+        compiled_update = x.is_cpu and x.dtype in (torch.float32, torch.float64) and not isinstance(h, Tensor)
+        h = h if compiled_update else per_chain(h, x)
+        memory = math.e ** (-self.friction * h)
+        usual = h, h / 2, memory, (1 - memory**2) ** 0.5
+        # A kept momentum lags half a push behind its position; a fresh one does not.
+        schedule = [(h / 2, *usual[1:]) if fresh else usual] + [usual] * (self.steps - 1)
+        if not compiled_update:
+            for rates in schedule:
                 x, momentum = _baoab(x, momentum, energy.gradient(x), noise.normal(x), rates)
             return x, momentum
         x = x.clone(memory_format=torch.contiguous_format)
-        momentum = noise.normal(x) if momentum is None else momentum.clone(memory_format=torch.contiguous_format)
-        flat = x.numpy().ravel(), momentum.numpy().ravel()
-        numbers = np.array(self._rates(h, np.exp(-self.friction * h)), flat[0].dtype)
-        for _ in range(self.steps):
-            _baoab_in_place(*flat, energy.gradient(x).numpy().ravel(), noise.normal(x).numpy().ravel(), numbers)
+        flat, kick, gradient = x.numpy().ravel(), np.empty_like(x.numpy().ravel()), energy.gradient_at(x)
+        flat_momentum = momentum.numpy().ravel()
+        for numbers in np.array(schedule, flat.dtype):
+            noise.fill_normal(kick)
+            _baoab_in_place(flat, flat_momentum, gradient(), kick, numbers)
         return x, momentum
-
-    @staticmethod
-    def _rates(h: Any, memory: Any) -> tuple:
-        return h, h / 2, memory, (1 - memory**2) ** 0.5

@@ -1,0 +1,96 @@
+"""`compare`: synthetic against real fields, as a table and as a figure."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from multiscale.analysis.statistics import Estimate, Gauge, measure
+from multiscale.inputs import Fields
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BINS = 60
+_BY_OCTAVE = "power", "sparsity", "tails"
+
+
+class Row(NamedTuple):
+    """One statistic of both sets of fields."""
+
+    name: str
+    synthetic: float
+    synthetic_error: float
+    real: float
+    real_error: float
+
+    @property
+    def gap(self) -> float:
+        """The difference, in its standard errors."""
+        error = float(np.hypot(self.synthetic_error, self.real_error))
+        return (self.synthetic - self.real) / error if error else float("nan")
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Statistics by name, as `statistics.measure` gives them, and one example of each set.
+
+    Printing it gives the table.
+    """
+
+    synthetic: dict[str, Estimate]
+    real: dict[str, Estimate]
+    gauge: Gauge
+    examples: tuple[NDArray, NDArray]
+
+    @property
+    def total_variation(self) -> float:
+        """Half the L1 distance between the two histograms."""
+        return float(np.abs(self.synthetic["histogram"].value - self.real["histogram"].value).sum() / 2)
+
+    @property
+    def rows(self) -> list[Row]:
+        """The lines of the table."""
+        rows = []
+        for name, estimate in self.synthetic.items():
+            numbers = np.array([*estimate, *self.real[name]])
+            if name in _BY_OCTAVE:
+                labels = (f"{name} at {wavelength:g} px" for wavelength in self.gauge.wavelengths)
+                rows += [Row(label, *line) for label, line in zip(labels, numbers.T.tolist(), strict=True)]
+            elif numbers.ndim == 1:
+                rows.append(Row(name, *numbers.tolist()))
+        return rows
+
+    def __repr__(self) -> str:
+        lines = [f"{'':22}{'synthetic':>11}{'':12}{'real':>11}{'':12}{'gap / error':>11}"]
+        lines += [
+            f"{row.name:22}{row.synthetic:11.4g} ± {row.synthetic_error:<9.2g}"
+            f"{row.real:11.4g} ± {row.real_error:<9.2g}{row.gap:+11.1f}"
+            for row in self.rows
+        ]
+        return "\n".join([*lines, f"total variation between the histograms: {self.total_variation:.4f}"])
+
+    def plot(self) -> "Figure":
+        """An example of each set, and the statistics with bars of one standard error."""
+        from multiscale.analysis.plots import plot_report
+
+        return plot_report(self)
+
+
+def compare(synthetic: Any, real: Any, ndim: int = 2, periodic: bool | None = None) -> Report:
+    """Compare the marginals and, octave by octave, the power, sparsity and tails of two sets of fields.
+
+    The sets may differ in number and size. By default they count as periodic only if both wrap around.
+    """
+    sets = Fields(synthetic, ndim, "synthetic fields"), Fields(real, ndim, "real fields")
+    _, (mean, deviation, least, most) = (fields.moments for fields in sets)
+    if periodic is None:
+        periodic = all(fields.wraps_around() for fields in sets)
+    side = min(min(fields.shape) for fields in sets)
+    if side < 2:
+        raise ValueError("the fields have an axis of length 1: drop it, and set ndim to the number that remain")
+    edges = (np.linspace(least, most, _BINS + 1) - mean) / deviation
+    gauge = Gauge(mean, deviation, edges, side.bit_length() - 1)
+    made, seen = (measure(fields, gauge, periodic) for fields in sets)
+    return Report(made, seen, gauge, (sets[0].read(slice(1))[0].copy(), sets[1].read(slice(1))[0].copy()))
