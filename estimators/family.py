@@ -95,9 +95,7 @@ class Family(ABC):
 def _derivative(values: Tensor, x: Tensor, keep: bool = False) -> Tensor:
     """The gradient of each sample's value, flattened to (n, dimension)."""
     if values.requires_grad:
-        (gradient,) = torch.autograd.grad(
-            values.sum(), x, retain_graph=True, create_graph=keep, materialize_grads=True
-        )
+        (gradient,) = torch.autograd.grad(values.sum(), x, retain_graph=True, create_graph=keep, materialize_grads=True)
     else:
         gradient = torch.zeros_like(x)
     return gradient.reshape(len(x), -1)

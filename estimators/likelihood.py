@@ -34,7 +34,7 @@ _NEGLIGIBLE_STEP = 1e-5  # In the same unit.
 class _Moments(NamedTuple):
     """Sums over chains of the gap Φ(draws) − Φ(sample), of its square, and of the covariance of Φ."""
 
-    count: int
+    chains: int
     gap: Tensor
     gap_squares: Tensor
     covariance: Tensor
@@ -69,7 +69,7 @@ class _PersistentChains:
         self.samples, self.dimension = sum(len(batch.x) for batch in samples), samples[0].x[0].numel()
         wanted = max(fewest, _FEWEST_VALUES // max(self.dimension, 8))
         copies = -(-wanted // self.samples)
-        self.chains = []
+        self.chains: list[Batch] = []
         for batch in samples:
             rows = torch.arange(len(batch.x)).repeat(copies)
             self.chains += map(batch.rows, rows.tensor_split(min(copies, 2 + batch.x.numel() * copies // 2**17)))
@@ -79,7 +79,10 @@ class _PersistentChains:
         jobs = list(zip(self.chains, self.observed, noise.spawn(len(self.chains)), strict=True))
         results = list(self.family.map(lambda job: _draw(self.family, move, *job), jobs))
         self.chains = [chains for chains, _ in results]
-        return _total(moments for _, moments in results)
+        moments = _total(moments for _, moments in results)
+        if moments.gap_squares.trace() <= 1e-4 * moments.covariance.trace():
+            raise FitError("the chains do not move, so exp(−θ·Φ) may be no density: try another start or kernel")
+        return moments
 
 
 def _pass_over_data(family: Family, batches: Sequence[Batch], move: Move, noise: Noise) -> _Moments:
@@ -94,10 +97,10 @@ def _pass_over_data(family: Family, batches: Sequence[Batch], move: Move, noise:
 
 def _newton_step(family: Family, theta: Tensor, moments: _Moments, fisher: Tensor, dimension: int) -> Tensor:
     """The Newton step, damped for features that the chains seldom reach and cut to a trusted length."""
-    gap = moments.gap / moments.count
+    gap = moments.gap / moments.chains
     if not (gap.isfinite().all() and fisher.isfinite().all()):
         raise FitError("the chains ran off to infinity, so exp(−θ·Φ) is no density: add a confining feature")
-    scatter = moments.gap_squares / moments.count - gap.outer(gap)
+    scatter = moments.gap_squares / moments.chains - gap.outer(gap)
     hessian = fisher + 0.05 * scatter
     covariance = inverse(hessian, family.ridge)
     step = nearest_allowed(family, theta + covariance @ gap, covariance) - theta
@@ -121,6 +124,8 @@ def maximum_likelihood(
     self-tuning HMC unless given a `kernel`. The errors include the noise of the chains. A fit that
     has not settled after `iterations` steps has `converged=False` and gives a warning.
     """
+    if iterations < 1:
+        raise ValueError(f"iterations must be at least 1, not {iterations}")
     family, batches = as_problem(features, data, context)
     if start is None:
         start = score_statistics(family, batches).solve(family).theta
@@ -148,19 +153,19 @@ def match_moments(
     persistent = _PersistentChains(family, batches, len(theta))
     dimension, fisher = persistent.dimension, None
     settled: list[tuple[Tensor, _Moments]] = []
-    for iteration in range(1, iterations + 1):
+    iteration = 0
+    while iteration < iterations and len(settled) < _AVERAGED:
+        iteration += 1
         moments = persistent.advance(family.mover(theta, persistent.chains[0], noise, kernel), noise)
-        latest = moments.covariance / moments.count
+        latest = moments.covariance / moments.chains
         fisher = latest if fisher is None else (fisher + latest) / 2
         old, theta = theta, theta + _newton_step(family, theta, moments, fisher, dimension)
         divergence = float((theta - old) @ fisher @ (theta - old)) / 2
         # What the noise of the chains alone would make of that step, with room for chance.
-        jitter = (len(theta) + 4 * len(theta) ** 0.5) / (_DRAWS * moments.count) * 2
+        jitter = (len(theta) + 4 * len(theta) ** 0.5) / (_DRAWS * moments.chains) * 2
         quiet = divergence < jitter + _NEGLIGIBLE_STEP * dimension
         settled = [*settled, (theta, moments)] if quiet else []
         on_step()
-        if len(settled) == _AVERAGED:
-            break
     converged = len(settled) == _AVERAGED
     if converged:
         theta = torch.stack([estimate for estimate, _ in settled]).mean(0)
@@ -170,7 +175,7 @@ def match_moments(
         for _ in range(_CLOSING_PASSES):
             move = family.mover(theta, persistent.chains[0], noise, kernel)
             moments = _pass_over_data(family, batches, move, noise)
-            samples, fisher = moments.count, moments.covariance / moments.count
+            samples, fisher = moments.chains, moments.covariance / moments.chains
             old, theta = theta, theta + _newton_step(family, theta, moments, fisher, dimension)
             on_step()
             if (theta - old) @ fisher @ (theta - old) / 2 < 10 * _NEGLIGIBLE_STEP * dimension + jitter:
@@ -180,11 +185,11 @@ def match_moments(
 
 def _covariance(moments: _Moments, samples: int, ridge: float) -> Tensor:
     """The sandwich, which holds for a wrong family too, where there are enough samples to measure it."""
-    fisher = moments.covariance / moments.count
-    scatter = moments.gap_squares / moments.count
+    fisher = moments.covariance / moments.chains
+    scatter = moments.gap_squares / moments.chains
     bread = inverse(fisher + 1e-3 * scatter, ridge)
     # The gaps hold the noise of `_DRAWS` draws, of which only a share is left in the average over chains.
-    surplus = fisher / _DRAWS * (1 - samples / moments.count)
+    surplus = fisher / _DRAWS * (1 - samples / moments.chains)
     if samples < 16:
         scatter = fisher * (1 + 1 / _DRAWS)
     values, vectors = torch.linalg.eigh(bread @ (scatter - surplus) @ bread / samples)

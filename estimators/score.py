@@ -41,7 +41,8 @@ class ScoreStatistics(NamedTuple):
 
 def score_statistics(family: Family, batches: Sequence[Batch]) -> ScoreStatistics:
     """Stream the batches once."""
-    count, sums = 0, []
+    count = 0
+    sums: list[Tensor] = []
     for parts in family.map(lambda index: family.score_statistics(*batches[index]), range(len(batches))):
         size, features = parts[1].shape
         groups = min(max(_GROUP_VALUES // features**2, 32), _MOST_GROUPS)

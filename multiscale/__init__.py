@@ -7,4 +7,15 @@ from multiscale.models.fitting import fit
 from multiscale.models.storage import ModelFileError
 from multiscale.wavelets import Pyramid, decompose, reconstruct
 
-__all__ = ["Model", "ModelFileError", "Pyramid", "Report", "compare", "decompose", "fields", "fit", "load", "reconstruct"]
+__all__ = [
+    "Model",
+    "ModelFileError",
+    "Pyramid",
+    "Report",
+    "compare",
+    "decompose",
+    "fields",
+    "fit",
+    "load",
+    "reconstruct",
+]

@@ -15,8 +15,7 @@ def _halves(draws: Any) -> Tensor:
     draws = torch.as_tensor(draws)
     if draws.ndim < 2 or draws.shape[1] < _FEWEST_DRAWS:
         raise ValueError(
-            f"diagnostics need shape (chain, draw, ...) with {_FEWEST_DRAWS} draws or more, "
-            f"not {tuple(draws.shape)}"
+            f"diagnostics need shape (chain, draw, ...) with {_FEWEST_DRAWS} draws or more, not {tuple(draws.shape)}"
         )
     half = draws.shape[1] // 2
     return torch.cat([draws[:, :half], draws[:, -half:]]).double()

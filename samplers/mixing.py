@@ -16,7 +16,9 @@ def twin_correlation(before: Tensor, after: Tensor) -> float:
     return float(old @ new / (old.norm() * new.norm()))
 
 
-def steps_to_forget(run: Callable[[int], Tensor], positions: Tensor, shortest: int, most: int, level: float) -> int | None:
+def steps_to_forget(
+    run: Callable[[int], Tensor], positions: Tensor, shortest: int, most: int, level: float
+) -> int | None:
     """The first of a rising series of lengths over which twin chains decorrelate, or None if over `most`.
 
     `run(steps)` moves the chains on from `positions` and returns them. The bar is a correlation of

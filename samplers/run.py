@@ -36,10 +36,10 @@ class Chains:
     counts the proposals rejected for an infinite or NaN energy. `kernel` holds the step that was used.
     """
 
+    kernel: Kernel
     draws: Any
     acceptance: Any
     invalid: Any
-    kernel: Kernel
 
     @cached_property
     def ess(self) -> Any:
@@ -91,11 +91,10 @@ def sample(
         x = x.double()
     with torch.no_grad(), progress_bar(warmup + draws * thin, "sampling", progress) as bar:
         _check_start(target, x, kernel.tuner())
+        position: Callable[[Tensor], Tensor] = torch.clone
         if kernel.step_size is None:
             target, kernel = warm_up(target, x, kernel, warmup, noise, bar.update)
             position, x, warmup = target.position, torch.zeros_like(x), 0
-        else:
-            position = torch.clone
         state = kernel.start(target, x)
         kept = x.new_empty(len(x), draws, *x.shape[1:])
         acceptance, invalid = torch.zeros_like(state.value), torch.zeros_like(state.value, dtype=torch.long)
@@ -109,7 +108,7 @@ def sample(
                     kept[:, step // thin] = position(state.position)
             bar.update()
     results = (part if isinstance(start, Tensor) else part.numpy() for part in (kept, acceptance, invalid))
-    chains = Chains(*results, kernel=kernel)
+    chains = Chains(kernel, *results)
     _judge(chains, draws * thin)
     return chains
 

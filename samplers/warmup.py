@@ -113,7 +113,13 @@ def _windows(steps: int) -> list[int]:
 
 
 def warm_up(
-    energy: Energy, start: Tensor, kernel: Kernel, steps: int, noise: Noise, on_step: Callable[[], object] = lambda: None, precondition: bool = True
+    energy: Energy,
+    start: Tensor,
+    kernel: Kernel,
+    steps: int,
+    noise: Noise,
+    on_step: Callable[[], object] = lambda: None,
+    precondition: bool = True,
 ) -> tuple[Whitened, Kernel]:
     """Run `steps` steps. Returns the preconditioned energy, whose origin is the chains, and the tuned kernel."""
     tuner, dimension = kernel.tuner(), start[0].numel()
@@ -151,8 +157,7 @@ def warm_up(
 
 def _original_gradient(state: State, scaling: Scaling) -> Tensor:
     """∇U in the caller's coordinates, from the cached Lᵀ∇U."""
-    assert state.gradient is not None
-    gradient = state.gradient.reshape(len(state.gradient), -1)
+    gradient = state.slope.reshape(len(state.slope), -1)
     if scaling.mixing is not None:
         gradient = torch.linalg.solve_triangular(scaling.mixing, gradient, upper=False, left=False)
     return gradient / scaling.scale.flatten()

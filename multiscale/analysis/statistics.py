@@ -77,7 +77,11 @@ def _unit_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDArr
         bins = len(gauge.edges) - 1, (gauge.edges[0], gauge.edges[-1])
         counts = [np.histogram(field[block], *bins)[0] / field[block].size for block in blocks for field in inner]
         square = x * x
-        return {"powers": means(x, square, square * x, square * square), "bands": np.stack(bands, 1), "bins": np.array(counts)}
+        return {
+            "powers": means(x, square, square * x, square * square),
+            "bands": np.stack(bands, 1),
+            "bins": np.array(counts),
+        }
 
     parts = list(thread_map(measure, fields.chunks()))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

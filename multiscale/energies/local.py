@@ -87,7 +87,10 @@ class LocalTerms:
     @cached_property
     def hessians(self) -> list[Stencil]:
         """The Hessian of each coupling, and then of ½ |Fx|² for each potential's filter."""
-        return [*map(stencils.gram, map(stencils.difference, self.offsets)), *map(stencils.gram, self.filters)]
+        return [
+            *map(stencils.gram, map(stencils.difference, self.offsets)),
+            *map(stencils.gram, self.filters),
+        ]
 
     @cached_property
     def radius(self) -> int:
@@ -124,7 +127,9 @@ class LocalTerms:
         for index, offset in enumerate(self.offsets):
             jump = x - stencils.shifted(x, offset)
             torch.sub(jump, stencils.shifted(jump, stencils.opposite(offset)), out=gradients[:, index])
-        for potential, part, stencil, y in zip(self.potentials, self.slices, self.filters, self.responses(x), strict=True):
+        for potential, part, stencil, y in zip(
+            self.potentials, self.slices, self.filters, self.responses(x), strict=True
+        ):
             for index, (low, high) in enumerate(potential.intervals, part.start):
                 torch.clamp(y, low, high, out=gradients[:, index])
             if potential.response != "pixel":
@@ -134,7 +139,9 @@ class LocalTerms:
     def gradient(self, theta: Tensor, x: Tensor) -> Tensor:
         """∇(θ·Φ)(x), up to a constant field."""
         gradient = stencils.apply(self.quadratic(theta, [0.0] * len(self.potentials)), x)
-        for potential, part, stencil, y in zip(self.potentials, self.slices, self.filters, self.responses(x), strict=True):
+        for potential, part, stencil, y in zip(
+            self.potentials, self.slices, self.filters, self.responses(x), strict=True
+        ):
             force = torch.zeros_like(y)
             for curvature, (low, high) in zip(theta[part].tolist(), potential.intervals, strict=True):
                 force.add_(y.clamp(low, high), alpha=curvature)

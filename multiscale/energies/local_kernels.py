@@ -56,7 +56,10 @@ def detail_gradient(
             run_stage(plan, stage, current, spare)
             if stage == ndim:
                 for band in range(plan.bands):
-                    start, length = plan.guard + band * plan.pitch + plan.spans[stage, 0], plan.spans[stage, 1]
+                    start, length = (
+                        plan.guard + band * plan.pitch + plan.spans[stage, 0],
+                        plan.spans[stage, 1],
+                    )
                     _add_force(current[start : start + length], spare[start : start + length], hinges[0])
                     for f in range(1, len(hinges)):
                         response, force = spare[start + (2 * f - 1) * field :], spare[start + 2 * f * field :]

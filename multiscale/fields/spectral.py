@@ -83,7 +83,7 @@ def fit_spectrum(x: Any, ndim: int = 2, periodic: bool | None = None) -> NDArray
     folded = (np.minimum(np.abs(np.arange(-n, n)), n - 1) for n in fields.shape)
     power = np.fft.ifftshift(power[np.ix_(*folded)])
     # Cosines cannot tell one diagonal from the other; a tapered periodogram shares the power between them.
-    flips = [tuple(np.flatnonzero(choice)) for choice in product((0, 1), repeat=ndim)]
+    flips = [tuple(np.flatnonzero(choice).tolist()) for choice in product((0, 1), repeat=ndim)]
     even = np.mean([_reflected(tapered, flip) for flip in flips], 0)
     power *= np.divide(tapered, even, out=np.ones_like(even), where=even > 0)
     # What the waves leave of the variance lies at longer scales than the fields: it is a random offset.

@@ -50,7 +50,13 @@ class Model:
         device: torch.device,
     ) -> None:
         self.coarsest, self.warp, self.wavelet, self.shape = coarsest, warp, wavelet, tuple(shape)
-        self.periodic, self.method, self.double, self.tensors, self.device = periodic, method, double, tensors, device
+        self.periodic, self.method, self.double, self.tensors, self.device = (
+            periodic,
+            method,
+            double,
+            tensors,
+            device,
+        )
         if warp.linear:
             gain = 2 ** (len(self.shape) / 2)
             scales = [replace(s, unit=warp.deviation, origin=warp.mean * gain**s.level) for s in scales]
@@ -81,7 +87,11 @@ class Model:
             raise ValueError(f"need count ≥ 0 and a shape of {len(self.shape)} positive sides, not {count} and {shape}")
         noise, size = Noise(seed), count * prod(shape)
         out = torch.from_numpy(np.empty((count, *shape), np.float64 if self.double else np.float32)).to(self.device)
-        jobs = max(-(-size // _JOB_VALUES), min(_FEWEST_JOBS, size // _SMALLEST_JOB), 1) if self.device.type == "cpu" else -(-size // (64 * _JOB_VALUES))
+        jobs = (
+            max(-(-size // _JOB_VALUES), min(_FEWEST_JOBS, size // _SMALLEST_JOB), 1)
+            if self.device.type == "cpu"
+            else -(-size // (64 * _JOB_VALUES))
+        )
         cuts = np.linspace(0, count, min(jobs + jobs % 2 * (jobs > 1), count) + 1).astype(int)
         with serial_torch(), torch.no_grad(), progress_bar(count, "sampling", progress) as bar:
             refinements = self._tune(as_kernel(kernel), shape, noise) if kernel is not None and count else {}
@@ -139,7 +149,13 @@ class Model:
 
     def __reduce__(self) -> tuple:
         settings = (getattr(self, name) for name in storage.SETTINGS)
-        return Model, ([replace(scale) for scale in self.scales], self.coarsest, self.warp, *settings, self.device)
+        return Model, (
+            [replace(scale) for scale in self.scales],
+            self.coarsest,
+            self.warp,
+            *settings,
+            self.device,
+        )
 
     def __repr__(self) -> str:
         fitted = {"mle": "maximum likelihood", "score": "score matching"}[self.method]

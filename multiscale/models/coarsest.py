@@ -66,7 +66,10 @@ def _with_gap(ordered: NDArray, scores: NDArray, values: NDArray) -> tuple[NDArr
         return scores, values
     above = first + 1 + int(gaps.argmax())
     score = ndtri(above / len(ordered))
-    low, high = (values < ordered[above - 1]) & (scores < score), (values > ordered[above]) & (scores > score + 1e-6)
+    low, high = (
+        (values < ordered[above - 1]) & (scores < score),
+        (values > ordered[above]) & (scores > score + 1e-6),
+    )
     return (
         np.r_[scores[low], score, score + 1e-6, scores[high]],
         np.r_[values[low], ordered[above - 1 : above + 1], values[high]],

@@ -80,7 +80,7 @@ class ScaleFamily(Family):
         """Over the wavelets at the origin: Σ ψᵀ ∇²Φ ψ for each coupling, and the spectrum of each Σ (Fψ)²."""
         bands = 2**self.terms.ndim - 1
         impulses = torch.zeros(bands, bands, *self.grid, dtype=torch.float64)
-        impulses[:, :, *(0,) * self.terms.ndim] = torch.eye(bands)
+        impulses.flatten(2)[:, :, 0] = torch.eye(bands)
         wavelets = self._fields_of(impulses)
         couplings = 2 * fast_features(self.terms, wavelets).sum(0)[: len(self.terms.offsets)]
         return couplings, [torch.fft.rfftn(y.square().sum(0)) for y in self.terms.responses(wavelets)]
@@ -110,7 +110,10 @@ class ScaleFamily(Family):
         cuts = (
             (walls[(walls + traces @ mean) @ theta < 0], 0.0),
             (self._soft_modes(mean @ theta, self.softest / 2) @ mean, self.softest),
-            (self._soft_modes((least - _SOFTEST_TAIL / 2 * mean) @ theta, 0.0) @ (least - _SOFTEST_TAIL * mean), 0.0),
+            (
+                self._soft_modes((least - _SOFTEST_TAIL / 2 * mean) @ theta, 0.0) @ (least - _SOFTEST_TAIL * mean),
+                0.0,
+            ),
         )
         return torch.cat([torch.nn.functional.pad(rows, (0, 1), value=bound) for rows, bound in cuts]).to(device)
 
@@ -140,7 +143,11 @@ class ScaleFamily(Family):
 
     def dynamics(self, theta: Tensor) -> Dynamics:
         """How chains move at these parameters."""
-        return Dynamics(LocalField(self.terms, theta, self.filters), self.terms.mean_curvatures(theta, self.occupancies), self.grid)
+        return Dynamics(
+            LocalField(self.terms, theta, self.filters),
+            self.terms.mean_curvatures(theta, self.occupancies),
+            self.grid,
+        )
 
     def mover(self, theta: Tensor, chains: Batch, noise: Noise, kernel: Kernel | None) -> Move:
         dynamics = self.dynamics(theta)

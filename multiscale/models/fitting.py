@@ -99,7 +99,18 @@ def fit(
                 whole = level if level.periodic else whole.evened().coarser(filters, whole=True)
                 bar.update()
         coarsest = Coarsest.fit(whole.read(slice(None)).double().cpu().numpy(), whole.periodic)
-    model = Model(scales, coarsest, mapping, wavelet, fields.shape, periodic, method, fields.double, fields.is_tensor, device)
+    model = Model(
+        scales,
+        coarsest,
+        mapping,
+        wavelet,
+        fields.shape,
+        periodic,
+        method,
+        fields.double,
+        fields.is_tensor,
+        device,
+    )
     if not model.converged:
         unsettled = [scale.level for scale in scales if not scale.converged]
         warnings.warn(
@@ -122,8 +133,7 @@ def _sample(fields: Fields) -> NDArray:
     for axis in range(1, sample.ndim):
         if not np.ptp(sample, axis).any():
             raise ValueError(
-                f"each field is constant along axis {axis - sample.ndim}: "
-                "keep one line of that axis, and lower ndim"
+                f"each field is constant along axis {axis - sample.ndim}: keep one line of that axis, and lower ndim"
             )
     return sample
 
@@ -177,10 +187,14 @@ def _fit_scale(level: Level, index: int, filters: Filters, method: str, two_phas
     if whole:
         statistics = statistics.combined(matrix)
     else:
-        statistics = score_statistics(family, Patches(level, filters, terms.radius, _PATCHES_FOR_ERRORS, patches.window))
+        statistics = score_statistics(
+            family, Patches(level, filters, terms.radius, _PATCHES_FOR_ERRORS, patches.window)
+        )
     estimate = statistics.solve(family)
     if method == "mle":
-        estimate = match_moments(family, Patches(level, filters, terms.radius, 1, patches.window), estimate.theta, noise)
+        estimate = match_moments(
+            family, Patches(level, filters, terms.radius, 1, patches.window), estimate.theta, noise
+        )
     least, most = level.group(0).aminmax()
     support = float(least), float(most)
     theta, covariance = estimate.theta.cpu(), estimate.covariance.cpu()

@@ -37,10 +37,8 @@ def _cuts(side: int, window: int, margin: int, periodic: bool, fewest: int) -> l
     pieces = min(max(-(-(high - low) // core), fewest), high - low)
     cuts = []
     for first, last in pairwise(np.linspace(low, high, pieces + 1).round().astype(int).tolist()):
-        if window == side:
-            start = 0
-        else:
-            start = first - margin if periodic else min(first - margin, side - window)
+        latest = side if periodic else side - window
+        start = 0 if window == side else min(first - margin, latest)
         cuts.append(_Cut(start, first - start, last - start))
     return cuts
 

@@ -64,7 +64,11 @@ def _knots(values: NDArray, count: int, fitted: int) -> tuple[float, ...]:
 
 
 def simplest_terms(
-    terms: LocalTerms, occupancies: list[Tensor], statistics: ScoreStatistics, details: float, keep_couplings: bool
+    terms: LocalTerms,
+    occupancies: list[Tensor],
+    statistics: ScoreStatistics,
+    details: float,
+    keep_couplings: bool,
 ) -> tuple[LocalTerms, list[Tensor], Tensor]:
     """The subfamily with the best penalised score-matching loss, and the matrix that gives its features.
 
@@ -75,7 +79,11 @@ def simplest_terms(
     lengths = [int(np.dot(offset, offset)) for offset in terms.offsets]
     counts = [len(lengths)] if keep_couplings else [sum(n <= length for n in lengths) for length in set(lengths)]
     identity, pixel = torch.eye(len(terms), dtype=torch.float64), terms.slices[0]
-    gaussian = Potential("pixel", ()), torch.ones(1, dtype=torch.float64), identity[pixel].sum(0, keepdim=True)
+    gaussian = (
+        Potential("pixel", ()),
+        torch.ones(1, dtype=torch.float64),
+        identity[pixel].sum(0, keepdim=True),
+    )
     splines = [(p, o, identity[part]) for p, o, part in zip(terms.potentials, occupancies, terms.slices, strict=True)]
     candidates = []
     for count, chosen in product(counts or [0], ([gaussian], splines[:1], splines)):

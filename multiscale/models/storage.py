@@ -43,11 +43,13 @@ def write(path: str | PathLike, scales: list[Scale], coarsest: Coarsest, warp: W
     """Write beside `path`, then rename."""
     arrays, described = {f"coarsest.{name}": array for name, array in asdict(coarsest).items()}, []
     for scale in scales:
-        parts = {"theta": scale.theta, "covariance": scale.covariance, "occupancy": torch.cat(scale.occupancies)}
+        parts = {
+            "theta": scale.theta,
+            "covariance": scale.covariance,
+            "occupancy": torch.cat(scale.occupancies),
+        }
         arrays |= {f"scale{scale.level}.{name}": part.numpy() for name, part in parts.items()}
-        described.append(
-            {"terms": asdict(scale.terms), **{name: getattr(scale, name) for name in _SCALE_SETTINGS}}
-        )
+        described.append({"terms": asdict(scale.terms), **{name: getattr(scale, name) for name in _SCALE_SETTINGS}})
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     header = json.dumps({"format": FORMAT, "settings": settings, "warp": asdict(warp), "scales": described})
     content = save(arrays, {_KEY: header, "sha256": _checksum(header, arrays)})

@@ -15,7 +15,6 @@ from samplers.noise import Noise
 _SITES = 2**13
 _LEAST_GAIN = 0.01  # In nats a pixel: below it, couplings in the caller's units are worth more.
 _ATOM = 0.005  # The share of pixels at the minimum from which it counts as a floor.
-_SMOOTH = 0.4  # Increments below this share of the deviation make a field smooth.
 _JITTER = 2e-3  # In deviations. It bounds the conditionals' condition numbers to what float32 can carry.
 
 
@@ -27,9 +26,9 @@ class Warp:
     logarithmic. Samples are not below `floor`, and if `quantum` is set they are that far apart, on a
     grid from `least` to `most`.
 
-    Ties have no density, so the training fields are spread out first: by noise of a fifth of a
-    quantum, by half-normal noise of size `depth` below a floor that many pixels sit on, and by white
-    noise of size `jitter` where the fields are so smooth that rounding is all their finest detail.
+    Ties and band-limited fields have no density, so the training fields are spread out first: by white
+    noise of 0.2% of the deviation or a fifth of a quantum, and by half-normal noise of size `depth`
+    below a floor that many pixels sit on.
     """
 
     mean: float
@@ -39,7 +38,6 @@ class Warp:
     floor: float | None = None
     quantum: float | None = None
     depth: float = 0.0
-    jitter: float = 0.0
     centre: float = 0.0
     width: float | None = None
     shift: float = 0.0
@@ -60,13 +58,10 @@ class Warp:
     def training(self, x: NDArray, seed: list[int]) -> Tensor:
         """The model's values in float32, with ties spread by noise that `seed` fixes."""
         u = torch.from_numpy(((x - x.dtype.type(self.mean)) / x.dtype.type(self.deviation)).astype(np.float32, "C"))
-        if self.quantum or self.depth or self.jitter:
-            noise = Noise(np.random.default_rng(seed))
-            if self.quantum:
-                u += noise.normal(u) * (0.22 * self.quantum / self.deviation)
-            if self.depth:
-                u -= torch.from_numpy(x == self.floor) * noise.normal(u).abs() * self.depth
-            u += self.jitter * noise.normal(u)
+        noise = Noise(np.random.default_rng(seed))
+        if self.depth:
+            u -= torch.from_numpy(x == self.floor) * noise.normal(u).abs() * self.depth
+        u.add_(noise.normal(u), alpha=max(_JITTER, 0.22 * (self.quantum or 0) / self.deviation))
         return self._compress(u)
 
     def inverse(self, y: Tensor, dtype: torch.dtype) -> Tensor:
@@ -91,8 +86,6 @@ def fit_warp(fields: Fields, sample: NDArray, compress: bool, seed: int) -> Warp
         warp = replace(warp, quantum=float((levels[-1] - least) / max(steps[-1].round(), 1)) or quantum)
     if _ATOM < (values == least).mean() < 1 and len(levels) > 2:
         warp = replace(warp, floor=least, depth=float(np.median(values[values > least] - least)) / deviation / 2)
-    if increment < _SMOOTH:
-        warp = replace(warp, jitter=_JITTER)
     return _fit_compression(warp, warp.training(sample, [seed]).double().numpy()) if compress else warp
 
 

@@ -67,7 +67,8 @@ def stencil_stage(weights: Stencil, target_field: int = 0, source_field: int = 0
 
 def to_phases(field: Tensor, ndim: int) -> list[Tensor]:
     """Views of the phases of (..., *space)."""
-    return [field[(..., *(slice(p, None, 2) for p in phase))] for phase in product((0, 1), repeat=ndim)]
+    leading = (slice(None),) * (field.ndim - ndim)
+    return [field[leading + phase] for phase in product((slice(0, None, 2), slice(1, None, 2)), repeat=ndim)]
 
 
 def from_phases(phases: list[Tensor], ndim: int) -> Tensor:

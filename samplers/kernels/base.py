@@ -26,6 +26,12 @@ class State(NamedTuple):
     gradient: Tensor | None = None
     momentum: Tensor | None = None
 
+    @property
+    def slope(self) -> Tensor:
+        """The gradient, for the kernels that keep one."""
+        assert self.gradient is not None
+        return self.gradient
+
 
 class Transition(NamedTuple):
     """For each chain: the probability of accepting, and whether the proposal's energy was unusable."""

@@ -38,10 +38,10 @@ class HMC(Kernel):
     def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Transition]:
         x, start_momentum = state.position, noise.normal(state.position)
         h = per_chain(self.size, x) * noise.host.uniform(0.8, 1.2)
-        momentum = start_momentum - h / 2 * state.gradient
+        momentum = start_momentum - h / 2 * state.slope
         for _ in range(round(self._mean_steps * noise.host.uniform(0.5, 1.5)) - 1):
             x = x.addcmul(h, momentum)
             momentum.addcmul_(h, energy.gradient(x), value=-1)
         new = self.start(energy, x.addcmul(h, momentum))
-        momentum -= h / 2 * new.gradient
+        momentum -= h / 2 * new.slope
         return metropolis(state, new, (squared_norm(start_momentum) - squared_norm(momentum)) / 2, noise)

@@ -12,7 +12,7 @@ from samplers.noise import Noise
 
 def _euler_step(kernel: Kernel, energy: Energy, state: State, kick: Tensor) -> State:
     h = per_chain(kernel.size, kick)
-    return kernel.start(energy, state.position - h * state.gradient + (2 * h).sqrt() * kick)
+    return kernel.start(energy, state.position - h * state.slope + (2 * h).sqrt() * kick)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class MALA(Kernel):
         kick = noise.normal(state.position)
         new = _euler_step(self, energy, state, kick)
         root = (per_chain(self.size, kick) / 2).sqrt()
-        kick_back = kick - root * state.gradient - root * new.gradient
+        kick_back = kick - root * state.slope - root * new.slope
         return metropolis(state, new, (squared_norm(kick) - squared_norm(kick_back)) / 2, noise)
 
 
