@@ -38,7 +38,8 @@ def _openmp() -> Any:
     return ThreadpoolController().select(user_api="openmp")
 
 
-def _workers() -> int:
+def workers() -> int:
+    """How many threads `thread_map` would use here."""
     return getattr(_thread, "workers", None) or torch.get_num_threads()
 
 
@@ -50,7 +51,7 @@ def serial_torch() -> Iterator[None]:
     to the calling thread.
     """
     outer = getattr(_thread, "workers", None)
-    _thread.workers = _workers()
+    _thread.workers = workers()
     try:
         with _openmp().limit(limits=1):
             yield
@@ -65,14 +66,14 @@ def _start_worker() -> None:
 
 
 @cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """One pool for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(workers, initializer=_start_worker)
+    return ThreadPoolExecutor(threads, initializer=_start_worker)
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, in order, on as many threads as `torch.get_num_threads()`. Nested calls run in place."""
-    items, workers = list(items), _workers()
-    if workers == 1 or len(items) == 1:
+    items, threads = list(items), workers()
+    if threads == 1 or len(items) == 1:
         return map(function, items)
-    return _pool(workers, os.getpid()).map(function, items)
+    return _pool(threads, os.getpid()).map(function, items)

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from multiscale.fields.spectral import fit_spectrum, gaussian, wavenumbers
 
-_MOST_KNOTS = 64
+_MOST_KNOTS = 256
 _ENOUGH_FIELDS = 16  # With fewer, each mode's power is averaged with its neighbours'.
 
 
@@ -29,7 +29,7 @@ class Coarsest:
     def fit(cls, fields: NDArray, periodic: bool) -> "Coarsest":
         """From fields (n, *space)."""
         reach = max(-ndtri(min(3 / fields.size, 0.5)), 0.5)
-        scores = np.linspace(-reach, reach, int(np.clip(fields.size**0.5, 2, _MOST_KNOTS)))
+        scores = np.linspace(-reach, reach, int(np.clip(fields.size / 4, 2, _MOST_KNOTS)))
         values = np.quantile(fields, ndtr(scores))
         if values[0] == values[-1]:
             return cls(scores, values, np.ones((1,) * (fields.ndim - 1)))

@@ -42,6 +42,8 @@ class ScaleFamily(Family):
     softest: float  # The least precision that a mode of the details may have.
     convex: bool  # If not, the bulk of the pixel potential may have several wells.
 
+    gram_dtype: torch.dtype = torch.float64  # Single precision serves a well-conditioned scale.
+
     ridge = 1e-12  # On very smooth fields, the couplings are dependent to within rounding.
 
     def features(self, x: Tensor, context: Any) -> Tensor:
@@ -59,8 +61,8 @@ class ScaleFamily(Family):
 
     def _gram(self, fields: Tensor, free: Tensor) -> Tensor:
         slopes = analysis(self.terms.feature_gradients(fields), self.filters, self.terms.ndim)[1]
-        slopes = (slopes if free.all() else slopes.mul_(free[:, None, None])).flatten(2).double()
-        return slopes @ slopes.mT
+        slopes = (slopes if free.all() else slopes.mul_(free[:, None, None])).flatten(2).to(self.gram_dtype)
+        return (slopes @ slopes.mT).double()
 
     def _laplacian(self, fields: Tensor, free: Tensor) -> Tensor:
         """Σ ψᵀ ∇²Φ ψ over the free wavelets ψ: a constant for a coupling, Σ (Fψ)² φ''(Fx) for a spline."""

@@ -175,15 +175,15 @@ def _fit_scale(level: Level, index: int, filters: Filters, method: str, two_phas
     pilot = [patches[i] for i in np.unique(np.linspace(0, len(patches) - 1, _PILOT_BATCHES).astype(int))]
     details = sum(float(batch.context[1].sum()) for batch in pilot) * (2**terms.ndim - 1)
     variance = sum(float((batch.x**2 * batch.context[1][:, None]).sum()) for batch in pilot) / details
-    if not variance > 1e-12:
-        raise FitError("its details are all zero")
     family = ScaleFamily(terms, filters, occupancies, patches.window, 1 / (_WIDEST_MODE * variance), not two_phase)
     statistics = score_statistics(family, pilot)
     smooth = family.dynamics(statistics.solve(family).theta).spectral
     terms, occupancies, matrix = simplest_terms(terms, occupancies, statistics, details, smooth)
 
     whole = len(pilot) == len(patches)
-    family = replace(family, terms=terms, occupancies=occupancies)
+    family = replace(
+        family, terms=terms, occupancies=occupancies, gram_dtype=torch.float64 if smooth else torch.float32
+    )
     if whole:
         statistics = statistics.combined(matrix)
     else:

@@ -13,6 +13,7 @@ from samplers.cpu import thread_map
 
 _KEPT_VALUES = 2**21  # A larger level is recomputed from the caller's array at each reading.
 _GROUP_VALUES = 2**17
+_MOST_IN_A_GROUP = 512  # Score matching holds a Gram matrix for each field of a group.
 
 
 class Level:
@@ -20,7 +21,7 @@ class Level:
 
     def __init__(self, read: Callable[[slice], Tensor], count: int, shape: tuple[int, ...], periodic: bool) -> None:
         self.count, self.shape, self.periodic, self.read = count, shape, periodic, read
-        self.group_size = max(1, _GROUP_VALUES // prod(shape))
+        self.group_size = min(max(1, _GROUP_VALUES // prod(shape)), _MOST_IN_A_GROUP)
         self.groups = -(-count // self.group_size)
         self.group = lru_cache(maxsize=4)(self._group)
 

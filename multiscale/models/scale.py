@@ -19,7 +19,7 @@ from samplers.noise import Noise
 
 Refinement = Callable[[Tensor, Tensor, Noise], Tensor]
 
-_CHUNK_VALUES = 2**16  # Details, momenta, gradients and noise then fit a core's second-level cache.
+_CHUNK_VALUES = 2**17  # Small enough for the cache, and large enough to hide Python's share of a step.
 _ABSURD = 1e3  # Times the size of a field of unit variance: no stable chain goes there.
 
 

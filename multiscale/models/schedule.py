@@ -27,7 +27,7 @@ _TUNING_STEPS = 60
 
 def _pilot(fields: Tensor, values: int) -> Tensor:
     """Coarse fields from all through a batch, with about `values` pixels at the finer level."""
-    count = max(1, values // (fields[0].numel() << fields.ndim - 1))
+    count = min(max(1, values // (fields[0].numel() << fields.ndim - 1)), values // 64)
     return fields[torch.arange(count) * len(fields) // count]
 
 

@@ -46,7 +46,7 @@ def test_likelihood_matches_moments_of_a_wrong_family_where_score_matching_does_
         grid = torch.linspace(-8, 8, 4001, dtype=torch.float64)[:, None]
         return (torch.softmax(-quartic(grid) @ torch.from_numpy(theta), 0) @ quartic(grid)).numpy()
 
-    data = np.random.default_rng(0).triangular(-1, 1, 1, (5000, 1)) ** 3 * 2
+    data = np.sign(normal(5000)) * np.random.default_rng(1).gamma(8, 1 / 8, (5000, 1))
     wanted = quartic(torch.from_numpy(data)).mean(0).numpy()
     assert model_moments(maximum_likelihood(quartic, data, seed=0).theta) == pytest.approx(wanted, rel=0.02)
     assert model_moments(score_matching(quartic, data).theta) != pytest.approx(wanted, rel=0.02)

@@ -41,7 +41,7 @@ def test_power_law_fields_get_the_exact_conditional_and_spectrum():
     model = ms.fit(ms.fields.gaussian(1000, 32, spectrum, seed=0), seed=0)
     samples, exact = model.sample(1000, seed=1), ms.fields.gaussian(1000, 32, spectrum, seed=2)
     assert np.abs(gaps(ms.compare(samples, exact), "power")).max() < 4.5
-    # Under the exact conditional, the exact score of the details has E[d · ∇U] = 1 and is orthogonal to the coarse field.
+    # Under the exact conditional, E[d · ∇U] = 1, and ∇U is orthogonal to the coarse field.
     score = np.fft.ifft2(np.fft.fft2(samples) / spectrum).real
     made, pull = (ms.decompose(part, "sym4", 1) for part in (samples, score))
     assert (made.details[0] * pull.details[0]).mean() == pytest.approx(1, abs=0.01)
@@ -173,9 +173,9 @@ def test_bad_input_is_named(x, options, message):
         ms.fit(x, **options)
 
 
-def test_fields_with_no_detail_are_refused():
-    with pytest.raises(estimators.FitError, match="upsampled"):
-        ms.fit(np.kron(ms.fields.gaussian(4, 16, seed=0), np.ones((2, 2))), wavelet="haar")
+def test_upsampled_fields_give_upsampled_samples():
+    x = np.kron(ms.fields.gaussian(16, 16, seed=0), np.ones((2, 2)))
+    assert ms.decompose(ms.fit(x, wavelet="haar", seed=0).sample(4, seed=0), "haar").details[0].std() < 0.01
 
 
 def test_an_unsettled_fit_warns_and_says_so(monkeypatch):
