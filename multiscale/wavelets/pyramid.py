@@ -1,7 +1,6 @@
 """The multilevel transform that users call."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from multiscale.wavelets.filters import orthonormal_filters
-from multiscale.wavelets.step import Allocator, arena, merge, split
+from multiscale.wavelets.step import merge, split
 
 
 @dataclass
@@ -74,32 +73,29 @@ def decompose(x: Any, wavelet: str = "sym4", levels: int | None = None, ndim: in
             f"fields of shape {space} allow 0 to {most} levels, not {levels}: "
             "each side must be a multiple of 2**levels, so crop them or ask for fewer levels"
         )
-    details, size = [], prod(coarse.shape)
-    kept, passing = _arenas(coarse, size, size // (2**ndim - 1))
-    for level in range(1, levels + 1):
-        coarse, bands = split(coarse, filters, ndim, kept if level == levels else passing, kept)
+    details = []
+    for _ in range(levels):
+        coarse, bands = split(coarse, filters, ndim)
         details.append(bands)
     return Pyramid(coarse, details, wavelet, ndim)
 
 
 def reconstruct(pyramid: Pyramid) -> Any:
     """The inverse of `decompose`, which is also its adjoint."""
-    filters, ndim = orthonormal_filters(pyramid.wavelet), pyramid.ndim
-    parts = [as_floats(part) for part in (pyramid.coarse, *pyramid.details)]
-    if len({isinstance(part, Tensor) for part in parts}) > 1:
-        raise TypeError("the coarse field and the details must all be arrays, or all be tensors")
-    if len({part.dtype for part in parts}) > 1:
-        parts = [part.double() if isinstance(part, Tensor) else part.astype(np.float64) for part in parts]
-    field, *levels = parts
+    filters, ndim, field = orthonormal_filters(pyramid.wavelet), pyramid.ndim, as_floats(pyramid.coarse)
     check_ndim(field.shape, ndim)
-    (passing,) = _arenas(field, sum(prod(part.shape) for part in parts) // (2**ndim - 1))
-    for level, details in reversed(list(enumerate(levels))):
+    for level in reversed(range(len(pyramid.details))):
+        details = as_floats(pyramid.details[level])
         expected = (*field.shape[:-ndim], 2**ndim - 1, *field.shape[-ndim:])
         if tuple(details.shape) != expected:
             raise ValueError(f"details[{level}] has shape {tuple(details.shape)}, but needs {expected}")
-        field = merge(field, details, filters, ndim, passing if level else np.empty)
+        if isinstance(details, Tensor) != isinstance(field, Tensor):
+            raise TypeError(f"details[{level}] and the coarse field must both be arrays or both be tensors")
+        if details.dtype != field.dtype:
+            field, details = (_widened(part) for part in (field, details))
+        field = merge(field, details, filters, ndim)
     return field
 
 
-def _arenas(like: Any, *sizes: int) -> list[Allocator]:
-    return [arena(size, like.dtype) if isinstance(like, np.ndarray) else np.empty for size in sizes]
+def _widened(values: Any) -> Any:
+    return values.double() if isinstance(values, Tensor) else values.astype(np.float64)

@@ -15,38 +15,23 @@ from multiscale.wavelets.filters import Filters
 from samplers.cpu import thread_map, workers
 
 Array = TypeVar("Array", np.ndarray, Tensor)
-Allocator = Callable[[tuple[int, ...], Any], NDArray]
 
 _VALUES_PER_JOB = 2**17  # Less work than this does not repay waking a thread.
 
 
-def arena(size: int, dtype: Any) -> Allocator:
-    """Like `np.empty`, out of one block. A large block gets huge pages, which are far cheaper to touch first."""
-    rest = np.empty(size, dtype)
-
-    def take(shape: tuple[int, ...], dtype: Any) -> NDArray:
-        nonlocal rest
-        piece, rest = rest[: prod(shape)], rest[prod(shape) :]
-        return piece.reshape(shape)
-
-    return take
-
-
-def split(
-    field: Array, filters: Filters, ndim: int, new_coarse: Allocator = np.empty, new_details: Allocator = np.empty
-) -> tuple[Array, Array]:
+def split(field: Array, filters: Filters, ndim: int) -> tuple[Array, Array]:
     """(..., *space) to coarse (..., *space/2) and details (..., 2^ndim − 1, *space/2)."""
     if isinstance(field, np.ndarray):
-        return _split_array(field, filters, ndim, new_coarse, new_details)
+        return _split_array(field, filters, ndim)
     if has_kernel(field):
         return _Split.apply(field, filters, ndim)
     return split_by_definition(field, filters, ndim)
 
 
-def merge(coarse: Array, details: Array, filters: Filters, ndim: int, new_field: Allocator = np.empty) -> Array:
+def merge(coarse: Array, details: Array, filters: Filters, ndim: int) -> Array:
     """The adjoint of `split`, and its inverse."""
     if isinstance(coarse, np.ndarray):
-        return _merge_arrays(coarse, details, filters, ndim, new_field)
+        return _merge_arrays(coarse, details, filters, ndim)
     if has_kernel(coarse):
         return _Merge.apply(coarse, details, filters, ndim)
     return merge_by_definition(coarse, details, filters, ndim)
@@ -90,18 +75,16 @@ def _run(kernel: Callable, stages: Callable, filters: Filters, ndim: int, *array
         list(thread_map(lambda job: kernel(plan, places, cuts[job], cuts[job + 1], *flat), range(jobs)))
 
 
-def _split_array(
-    field: NDArray, filters: Filters, ndim: int, new_coarse: Allocator, new_details: Allocator
-) -> tuple[NDArray, NDArray]:
+def _split_array(field: NDArray, filters: Filters, ndim: int) -> tuple[NDArray, NDArray]:
     batch, shape = field.shape[:-ndim], [side // 2 for side in field.shape[-ndim:]]
-    coarse = new_coarse((*batch, *shape), field.dtype)
-    details = new_details((*batch, 2**ndim - 1, *shape), field.dtype)
+    coarse = np.empty((*batch, *shape), field.dtype)
+    details = np.empty((*batch, 2**ndim - 1, *shape), field.dtype)
     _run(tiles.split_tiles, polyphase.analysis_stages, filters, ndim, field, coarse, details)
     return coarse, details
 
 
-def _merge_arrays(coarse: NDArray, details: NDArray, filters: Filters, ndim: int, new_field: Allocator) -> NDArray:
-    field = new_field((*coarse.shape[:-ndim], *(2 * side for side in coarse.shape[-ndim:])), coarse.dtype)
+def _merge_arrays(coarse: NDArray, details: NDArray, filters: Filters, ndim: int) -> NDArray:
+    field = np.empty((*coarse.shape[:-ndim], *(2 * side for side in coarse.shape[-ndim:])), coarse.dtype)
     _run(tiles.merge_tiles, polyphase.synthesis_stages, filters, ndim, field, coarse, details)
     return field
 
@@ -117,7 +100,7 @@ class _Linear(torch.autograd.Function):
 class _Split(_Linear):
     @staticmethod
     def forward(field: Tensor, filters: Filters, ndim: int) -> tuple[Tensor, Tensor]:
-        coarse, details = _split_array(field.numpy(force=True), filters, ndim, np.empty, np.empty)
+        coarse, details = _split_array(field.numpy(force=True), filters, ndim)
         return torch.from_numpy(coarse), torch.from_numpy(details)
 
     @staticmethod
@@ -137,7 +120,7 @@ class _Merge(_Linear):
     @staticmethod
     def forward(coarse: Tensor, details: Tensor, filters: Filters, ndim: int) -> Tensor:
         arrays = coarse.numpy(force=True), details.numpy(force=True)
-        return torch.from_numpy(_merge_arrays(*arrays, filters, ndim, np.empty))
+        return torch.from_numpy(_merge_arrays(*arrays, filters, ndim))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from multiscale.wavelets.polyphase import Stage
 from samplers.cpu import compiled, inlined
 
-_TILE_VALUES = 14_000  # Over all bands; two such buffers stay in a core's second-level cache.
+_TILE_VALUES = 18_000  # Over all bands; two such buffers stay in a core's second-level cache.
 _VECTOR = 64  # Loop lengths are multiples of this, which leaves no scalar remainder.
 
 
