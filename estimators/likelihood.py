@@ -26,7 +26,7 @@ _CHAINS_PER_FEATURE = 1
 _DRAWS = 3  # From each chain, at each θ.
 _AVERAGED = 4  # Settled iterations that the answer averages.
 _CLOSING_PASSES = 3
-_MOST_ITERATIONS = 60
+MOST_ITERATIONS = 60
 _LARGEST_STEP = 0.02  # Kullback-Leibler divergence between successive models, a coordinate.
 _NEGLIGIBLE_STEP = 1e-5  # In the same unit.
 
@@ -114,7 +114,7 @@ def maximum_likelihood(
     *,
     start: Any = None,
     kernel: Kernel | None = None,
-    iterations: int = _MOST_ITERATIONS,
+    iterations: int = MOST_ITERATIONS,
     seed: Seed = None,
     progress: bool | None = None,
 ) -> Fit:
@@ -146,7 +146,7 @@ def match_moments(
     theta: Tensor,
     noise: Noise,
     kernel: Kernel | None = None,
-    iterations: int = _MOST_ITERATIONS,
+    iterations: int = MOST_ITERATIONS,
     on_step: Callable[[], object] = lambda: None,
 ) -> Fit:
     """The iteration behind `maximum_likelihood`, which reports through `Fit.converged` alone."""

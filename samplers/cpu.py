@@ -62,6 +62,7 @@ def serial_torch() -> Iterator[None]:
 def _start_worker() -> None:
     torch.get_num_threads()  # Torch sets a thread's count at first use, which would undo the limit.
     _openmp().limit(limits=1)
+    torch.set_grad_enabled(False)  # As in the callers; the mode belongs to a thread.
     _thread.workers = 1
 
 

@@ -69,6 +69,24 @@ class LocalField:
         plan = tiles.plan_tiles(self._stages, shape[0], shape[1:], dtype)
         return plan, tiles.layouts(shape[1:]), self.terms.ndim, self._hinges.astype(dtype)
 
+    def band_gradients(self, coarse: Tensor, details: Tensor) -> tuple[Tensor, ...]:
+        """The gradient in the coarse field and in the details."""
+        ndim = self.terms.ndim
+        if not has_kernel(coarse):
+            return split(self.pixel_gradient(merge(coarse, details, self.filters, ndim)), self.filters, ndim)
+        parts = coarse.numpy().ravel(), details.numpy().ravel()
+        outs = [np.empty_like(part) for part in parts]
+        local_kernels.detail_gradient(*self.kernel_arguments(tuple(coarse.shape), parts[0].dtype), *parts, *outs)
+        # The hinges leave a constant force, which only the coarse band sees.
+        outs[0] -= float(self._hinges[0, 1] @ np.maximum(self._hinges[0, 0], 0)) * 2 ** (ndim / 2)
+        return torch.from_numpy(outs[0]).view(coarse.shape), torch.from_numpy(outs[1]).view(details.shape)
+
+    def pixel_gradient(self, x: Tensor) -> Tensor:
+        """The gradient in the pixels of fields (n, *space)."""
+        if has_kernel(x) and not any(side % 2 for side in x.shape[1:]):
+            return synthesis(*self.band_gradients(*analysis(x, self.filters, self.terms.ndim)), self.filters)  # type: ignore[call-arg]
+        return self.terms.gradient(self.theta, x)
+
     def given(self, coarse: Tensor) -> "DetailEnergy":
         """The energy of the details of fields that have these coarse fields (n, *space)."""
         return DetailEnergy(self, coarse)
@@ -98,7 +116,7 @@ class DetailEnergy(Energy):
     def gradient_at(self, x: Tensor) -> Callable[[], NDArray]:
         assert self._arguments is not None
         flat = x.numpy().ravel()
-        arguments = *self._arguments, flat, np.empty_like(flat)
+        arguments = *self._arguments, flat, flat[:0], np.empty_like(flat)
 
         def gradient() -> NDArray:
             local_kernels.detail_gradient(*arguments)

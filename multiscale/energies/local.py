@@ -137,13 +137,13 @@ class LocalTerms:
         return gradients
 
     def gradient(self, theta: Tensor, x: Tensor) -> Tensor:
-        """∇(θ·Φ)(x), up to a constant field."""
+        """∇(θ·Φ)(x)."""
         gradient = stencils.apply(self.quadratic(theta, [0.0] * len(self.potentials)), x)
         for potential, part, stencil, y in zip(
             self.potentials, self.slices, self.filters, self.responses(x), strict=True
         ):
             force = torch.zeros_like(y)
             for curvature, (low, high) in zip(theta[part].tolist(), potential.intervals, strict=True):
-                force.add_(y.clamp(low, high), alpha=curvature)
+                force.add_(y.clamp(low, high) - min(max(0, low), high), alpha=curvature)
             gradient += stencils.apply(stencil, force)
         return gradient

@@ -39,13 +39,14 @@ def detail_gradient(
     hinges: NDArray,
     coarse: NDArray,
     details: NDArray,
+    coarse_out: NDArray,
     out: NDArray,
 ) -> None:
     """Synthesis, stencils, forces and analysis, on each tile while it is in the cache.
 
     The stage after the synthesis writes the quadratic part's gradient as field 0. For potential f > 0
     it writes the response as field 2f − 1, and leaves field 2f for the force. `hinges` has shape
-    (potentials, 2, knots), with the knots and then their bends.
+    (potentials, 2, knots), with the knots and then their bends. An empty `coarse_out` is skipped.
     """
     current, spare = new_scratch(plan)
     field = plan.bands * plan.pitch
@@ -66,8 +67,8 @@ def detail_gradient(
                         force[:length] = 0
                         _add_force(response[:length], force[:length], hinges[f])
             current, spare = spare, current
-        for band in range(1, plan.bands):
-            store(plan, index, out, places[0, band], current, band)
+        for band in range(0 if len(coarse_out) else 1, plan.bands):
+            store(plan, index, out if band else coarse_out, places[0, band], current, band)
 
 
 @compiled

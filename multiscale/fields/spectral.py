@@ -13,16 +13,11 @@ import scipy.fft
 import torch
 from numpy.typing import NDArray
 
+from multiscale.fields.spectra import wavenumbers
 from multiscale.inputs import Fields
 from samplers.noise import Seed
 
 _CHUNK_VALUES = 2**20
-
-
-def wavenumbers(shape: tuple[int, ...]) -> NDArray:
-    """|k| of each Fourier mode, in radians a pixel."""
-    axes = np.meshgrid(*(2 * np.pi * np.fft.fftfreq(side) for side in shape), indexing="ij", sparse=True)
-    return np.sqrt(sum(k**2 for k in axes))
 
 
 def power_law(shape: tuple[int, ...], exponent: float = 2.0) -> NDArray:

@@ -1,15 +1,19 @@
 """The density of the coarsest field: a stationary Gaussian field, mapped to the data's marginal."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
+from torch import Tensor
 
-from multiscale.fields.spectral import fit_spectrum, gaussian, wavenumbers
+from multiscale.fields.spectra import regridded, smoothed
+from multiscale.fields.spectral import fit_spectrum, gaussian
 
 _MOST_KNOTS = 256
+_BANDWIDTH = 0.4  # In deviations.
 _ENOUGH_FIELDS = 16  # With fewer, each mode's power is averaged with its neighbours'.
 
 
@@ -37,7 +41,7 @@ class Coarsest:
         normal = np.clip(_extended(fields, values, scores), -reach - 2, reach + 2)
         spectrum = fit_spectrum(normal, fields.ndim - 1, periodic)
         if len(fields) < _ENOUGH_FIELDS and spectrum.size > 16:
-            spectrum = _smoothed(spectrum)
+            spectrum = smoothed(spectrum)
         return cls(scores, values, spectrum / spectrum.mean())
 
     def sample(self, count: int, shape: tuple[int, ...], periodic: bool, rng: np.random.Generator) -> NDArray:
@@ -46,15 +50,28 @@ class Coarsest:
         normal = gaussian(count, canvas, self.spectrum_on(canvas), rng)[:, *map(slice, shape)]
         return _extended(normal, self.scores, self.values)
 
+    def energy(self, x: Tensor) -> Tensor:
+        """−log p of periodic fields (n, *space), with the marginal smoothed so that it has a gradient."""
+        centres, weights, width = (x.new_tensor(part, dtype=torch.float64) for part in self._kernels)
+        space, offsets = tuple(range(1, x.ndim)), (x[..., None] - centres) / width
+        log_marginal = (weights.log() - offsets**2 / 2).logsumexp(-1) - (width * (2 * np.pi) ** 0.5).log()
+        z = torch.special.ndtri((torch.special.ndtr(offsets) @ weights).clamp(1e-12, 1 - 1e-12))
+        spectrum = z.new_tensor(self.spectrum_on(x.shape[1:])).clamp(min=1e-6)
+        power = torch.view_as_real(torch.fft.fftn(z, dim=space, norm="ortho")).square().sum(-1)
+        return (power * (1 / spectrum - 1) + spectrum.log()).sum(space) / 2 - log_marginal.sum(space)
+
+    @cached_property
+    def _kernels(self) -> tuple[NDArray, NDArray, float]:
+        """Centres, weights and width of a mixture of Gaussians with the marginal's mean and variance."""
+        scores = np.linspace(-3.5, 3.5, 24)
+        centres, weights = _extended(scores, self.scores, self.values), softmax(-(scores**2) / 2)
+        mean = centres @ weights
+        deviation = max(((centres - mean) ** 2 @ weights) ** 0.5, 1e-6)
+        return mean + (centres - mean) * (1 - _BANDWIDTH**2) ** 0.5, weights, _BANDWIDTH * deviation
+
     def spectrum_on(self, shape: tuple[int, ...]) -> NDArray:
-        """The spectrum on another grid, with each fitted mode's variance shared among those that overlap it."""
-        spectrum = self.spectrum
-        for axis, side in enumerate(shape):
-            if side != (old := spectrum.shape[axis]):
-                gap = np.abs((np.fft.fftfreq(side)[:, None] - np.fft.fftfreq(old) + 0.5) % 1 - 0.5)
-                overlap = np.clip((1 / side + 1 / old) / 2 - gap, 0, min(1 / side, 1 / old))
-                shares = overlap / overlap.sum(0) if old > 1 else np.ones((side, 1))
-                spectrum = np.moveaxis(np.tensordot(shares, spectrum, (1, axis)), 0, axis)
+        """The spectrum on another grid. A single pixel says nothing of its neighbours, so they are independent."""
+        spectrum = regridded(self.spectrum, shape) if self.spectrum.size > 1 else np.ones(shape)
         return spectrum / spectrum.mean() if spectrum.any() else np.ones(shape)
 
 
@@ -83,15 +100,3 @@ def _extended(x: NDArray, knots: NDArray, values: NDArray) -> NDArray:
         if knots[end] != knots[inner]:
             result += beyond(x - knots[end], 0) * (values[end] - values[inner]) / (knots[end] - knots[inner])
     return result
-
-
-def _smoothed(spectrum: NDArray) -> NDArray:
-    """Average neighbouring modes about a fitted power law, so that a steep spectrum is not flattened."""
-    k = wavenumbers(spectrum.shape)
-    seen = (k > 0) & (spectrum > 0)
-    if len(np.unique(k[seen])) < 2:
-        return spectrum
-    slope = np.polyfit(np.log(k[seen]), np.log(spectrum[seen]), 1)[0]
-    trend, waves = np.maximum(k, k[seen].min()) ** slope, np.where(k > 0, spectrum, 0)
-    smooth = np.where(k > 0, trend * np.abs(uniform_filter(waves / trend, 3, mode="wrap")), 0)
-    return spectrum - waves + smooth * waves.sum() / smooth.sum()

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from multiscale.energies.conditional import LocalField
-from multiscale.models.precision import Multiplier, Weighted, band_precision, detail_precision, inverse_root
+from multiscale.models.precision import (
+    Multiplier,
+    Weighted,
+    band_precision,
+    detail_precision,
+    inverse_root,
+    log_determinant,
+)
 from samplers import Energy, KineticLangevin
 from samplers.energy import Whitened
 
@@ -41,16 +48,23 @@ class Dynamics:
         self.largest_curvature = float(torch.linalg.eigvalsh(bound).max())
         self._multipliers = lru_cache(maxsize=2)(self._make_multipliers)
 
-    def _make_multipliers(self, shape: tuple[int, ...], *kind: torch.dtype | torch.device) -> tuple[Multiplier, ...]:
-        """Those that give the Gaussian part's mean from the coarse field, and its spread from white noise."""
+    def _make_multipliers(
+        self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> tuple[Multiplier, Multiplier, float]:
         precision = band_precision(self.stencil, self.field.filters, shape)
         root = inverse_root(precision[..., 1:, 1:], self.softest)
-        return Multiplier(-root @ root @ precision[..., 1:, :1], *kind), Multiplier(root, *kind)  # type: ignore[arg-type]
+        mean, log_volume = -root @ root @ precision[..., 1:, :1], log_determinant(torch.linalg.eigvalsh(root), shape)
+        return Multiplier(mean, dtype, device), Multiplier(root, dtype, device), log_volume
+
+    def gaussian_part(self, coarse: Tensor) -> tuple[Tensor, Multiplier, float]:
+        """Its mean details, the root of their covariance, and that root's log-determinant."""
+        mean, root, log_volume = self._multipliers(coarse.shape[1:], coarse.dtype, coarse.device)
+        return mean(coarse[:, None]), root, log_volume
 
     def guess(self, coarse: Tensor) -> Tensor:
         """Where a new chain starts: zero details, or the Gaussian mean if zero is many deviations from it."""
         if self.spectral:
-            return self._multipliers(coarse.shape[1:], coarse.dtype, coarse.device)[0](coarse[:, None])
+            return self.gaussian_part(coarse)[0]
         return coarse.new_zeros(len(coarse), 2**self.field.terms.ndim - 1, *coarse.shape[1:])
 
     def target(self, details: Tensor, coarse: Tensor, free: Tensor | None = None) -> tuple[Energy, Tensor]:
@@ -82,4 +96,4 @@ def _tapered(free: Tensor) -> Tensor:
     weights = free
     for axis in 2 * list(range(1, free.ndim)):
         weights = free * (weights.roll(1, axis) + weights + weights.roll(-1, axis)) / 3
-    return weights / weights.flatten(1).amax(1).view(-1, *(1,) * (free.ndim - 1))
+    return weights / weights.flatten(1).amax(1).clamp(min=1e-6).view(-1, *(1,) * (free.ndim - 1))

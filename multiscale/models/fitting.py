@@ -1,203 +1,155 @@
-"""`fit`: from fields to a cascade, one scale at a time."""
+"""`fit`: from the caller's fields to a model, with every choice made from the data."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
-from estimators import FitError
-from estimators.likelihood import match_moments
-from estimators.score import score_statistics
-from multiscale.inputs import Fields
-from multiscale.models.cascade import Model
-from multiscale.models.coarsest import Coarsest
-from multiscale.models.family import ScaleFamily
+from multiscale.energies.scattering import Term
+from multiscale.inputs import Fields, by_channel
+from multiscale.models.adequacy import has_two_phases, reproduces
+from multiscale.models.cascade_fit import fit_cascade
+from multiscale.models.ladder import fit_ladder
 from multiscale.models.levels import Level
-from multiscale.models.patches import Patches, free_details
-from multiscale.models.scale import Scale
-from multiscale.models.schedule import MOST_STEPS, default_steps
-from multiscale.models.selection import richest_terms, simplest_terms
-from multiscale.models.warp import fit_warp
-from multiscale.wavelets import Filters, orthonormal_filters
+from multiscale.models.model import Model
+from multiscale.models.stationary import completed
+from multiscale.models.storage import Settings
+from multiscale.models.warp import Warps, fit_warp
+from multiscale.wavelets import orthonormal_filters
 from samplers import ConvergenceWarning
 from samplers.cpu import serial_torch
 from samplers.noise import Noise, Seed
 from samplers.progress import progress_bar
 
-_FEWEST_DETAILS = 150
-_FEWEST_INNER_DETAILS = 600  # Edges leave a small non-periodic level with little but its centre.
-_PILOT_BATCHES = 4
-_PATCHES_FOR_ERRORS = 32
-_FLAT_KURTOSIS = 2.6  # Less the squared skewness: a Gaussian has 3, and any two sharp phases have 1.
-_WIDEST_MODE = 30  # Times the mean variance of a scale's details.
+_TERMS = "auto", "local", "scattering"
+_LADDER_VALUES = 2**22  # The scattering terms' targets are means, which this many pixels settle.
+_PATIENCE = 20  # Newton steps for a scale whose failure to settle would only call for scattering terms.
 
 
 def fit(
     x: Any,
     *,
     wavelet: str | None = None,
-    terms: str = "local",
+    terms: str | Term | Sequence[str | Term] = "auto",
     method: str = "mle",
     periodic: bool | None = None,
     ndim: int = 2,
+    channel_axis: int | None = None,
     warp: bool = True,
     seed: Seed = None,
     device: str | torch.device | None = None,
     progress: bool | None = None,
 ) -> Model:
-    """Fit p(x) = p(x_J) · Π_j p(d_j | x_j) to one or more fields (..., *space).
+    """Fit a model to one or more fields (..., *space). The masked pixels of a masked array take no part.
 
     wavelet: any orthogonal PyWavelets name. By default "sym4", or "haar" for a field of two phases,
         whose sharp walls a longer filter would blur.
-    method: "score" is score matching in closed form; "mle" goes on to maximise the likelihood.
+    terms: "local" is couplings and potentials. "scattering" adds oriented terms that couple scales.
+        "auto" adds them if the local terms' samples differ from the data. A torch function, alone
+        or in a list with one of these names, is a term of your own: it maps fields to a value at each pixel.
+    method: "score" is score matching in closed form; "mle" goes on to match moments.
     periodic: whether the fields wrap around; by default, judged from the jumps across their edges.
+    channel_axis: the axis, if any, of channels that are modelled together.
     warp: whether skewed or heavy-tailed values may be compressed by an asinh first.
     device: where to fit and sample; by default, where `x` is.
 
-    A scale that does not settle gives a `ConvergenceWarning`, and `model.converged` is false.
+    A fit that does not settle gives a `ConvergenceWarning`, and `model.converged` is false.
     """
+    family, custom = _parse_terms(terms)
     if method not in ("mle", "score"):
         raise ValueError(f"method must be 'mle' or 'score', not {method!r}")
-    if terms != "local":
-        raise ValueError(f"terms must be 'local', not {terms!r}")
     if wavelet is not None:
         orthonormal_filters(wavelet)
-    fields, noise = Fields(x, ndim), Noise(seed)
-    device = fields.device if device is None else torch.device(device)
-    with serial_torch(), torch.no_grad():
-        sample = _sample(fields)
-        periodic = fields.wraps_around() if periodic is None else bool(periodic)
-        two_phase = _has_two_phases(sample, fields)
-        wavelet = wavelet or ("haar" if two_phase else "sym4")
-        filters, dither = orthonormal_filters(wavelet), int(noise.host.integers(2**32))
-        mapping = fit_warp(fields, sample, warp and not two_phase, dither)
-
-        def read(rows: slice) -> Tensor:
-            return mapping.training(fields.read(rows), [dither, rows.start or 0]).to(device)
-
-        level = whole = Level(read, fields.count, fields.shape, periodic)
-        _check_size(level, filters, wavelet)
-        scales: list[Scale] = []
-        with progress_bar(None, "fitting scales", progress) as bar:
-            while not scales or _can_split(level, filters):
-                level = level.evened()
-                try:
-                    scale = _fit_scale(level, len(scales), filters, method, two_phase, noise)
-                except FitError as error:
-                    raise FitError(
-                        f"scale {len(scales)} could not be fitted, so the fields may not be random at that "
-                        f"scale (repeated, upsampled or constant along an axis): {error}"
-                    ) from error
-                scales.append(scale)
-                level = level.coarser(filters)
-                # Edges shrink the levels to the middle of the fields, which may not be typical of them.
-                whole = level if level.periodic else whole.evened().coarser(filters, whole=True)
-                bar.update()
-        coarsest = Coarsest.fit(whole.read(slice(None)).double().cpu().numpy(), whole.periodic)
-    model = Model(
-        scales,
-        coarsest,
-        mapping,
-        wavelet,
-        fields.shape,
-        periodic,
-        method,
-        fields.double,
-        fields.is_tensor,
-        device,
-    )
+    channels, axis = by_channel(x, ndim, channel_axis, masks=True)
+    first, noise = channels[0], Noise(seed)
+    needs_ladder = family == "scattering" or bool(custom) or len(channels) > 1
+    if needs_ladder and method == "score":
+        raise ValueError("method='score' fits only the local terms of one channel: use method='mle'")
+    device = first.device if device is None else torch.device(device)
+    with serial_torch(), torch.no_grad(), progress_bar(None, "fitting", progress) as bar:
+        samples = [_sample(fields) for fields in channels]
+        periodic = all(fields.wraps_around() for fields in channels) if periodic is None else bool(periodic)
+        phases = [has_two_phases(sample, fields.moments) for sample, fields in zip(samples, channels, strict=True)]
+        wavelet, dither = wavelet or ("haar" if phases[0] else "sym4"), int(noise.host.integers(2**32))
+        warps = Warps(
+            tuple(fit_warp(f, s, warp and not two, dither) for f, s, two in zip(channels, samples, phases, strict=True))
+        )
+        level = _training_level(channels, warps, periodic, dither, device, noise)
+        undecided = family == "auto" and method == "mle" and not phases[0]
+        cascade = ladder = None
+        if len(channels) == 1:
+            patience = _PATIENCE if undecided or needs_ladder else None
+            cascade = fit_cascade(level.channel(), wavelet, method, phases[0], patience, noise, bar.update)
+        if needs_ladder or undecided:
+            fields, known = _in_memory(level)
+            if needs_ladder or (cascade and not reproduces(cascade, fields, known, periodic, noise)):
+                ladder = fit_ladder(fields, known, periodic, family != "local", custom, device, noise, bar.update)
+    settings = Settings(wavelet, first.shape, periodic, method, first.double, first.is_tensor, axis)
+    model = Model(settings, warps, cascade, ladder, device)
     if not model.converged:
-        unsettled = [scale.level for scale in scales if not scale.converged]
         warnings.warn(
-            f"scales {unsettled} did not converge: check the samples with multiscale.compare before using them",
+            "the fit did not converge: print the model, and check its samples with multiscale.compare",
             ConvergenceWarning,
             stacklevel=2,
         )
     return model
 
 
+def _parse_terms(terms: str | Term | Sequence[str | Term]) -> tuple[str, tuple[Term, ...]]:
+    given = list(terms) if isinstance(terms, list | tuple) else [terms]
+    names = [term for term in given if not callable(term)]
+    if len(names) > 1 or any(name not in _TERMS for name in names):
+        raise ValueError(f"terms must be one of {_TERMS}, with or without functions of your own, not {terms!r}")
+    return str(names[0]) if names else "scattering", tuple(filter(callable, given))  # type: ignore[arg-type]
+
+
 def _sample(fields: Fields) -> NDArray:
-    """Some of the fields, once all are known to be usable."""
+    """Some of the fields, once all are known to be usable. Masked pixels are NaN."""
     _ = fields.moments
-    sample = np.stack(list(fields.spread(2**19)))
     if min(fields.shape) < 4:
         raise ValueError(
             f"fields of shape {fields.shape} are too small: each side needs 4 pixels or more "
             "(drop axes of length 1, and set ndim to the number that remain)"
         )
+    sample = fields.spread(2**19)
     for axis in range(1, sample.ndim):
-        if not np.ptp(sample, axis).any():
+        if not (np.abs(np.diff(sample, axis=axis)) > 0).any():
             raise ValueError(
-                f"each field is constant along axis {axis - sample.ndim}: keep one line of that axis, and lower ndim"
+                f"each field is constant along axis {axis - sample.ndim}, or has no two unmasked neighbours: "
+                "keep one line of that axis, and lower ndim"
             )
     return sample
 
 
-def _has_two_phases(sample: NDArray, fields: Fields) -> bool:
-    """Whether the field is rough, and its histogram is flat-topped or has a valley between two peaks."""
-    sample = (sample - np.float64(fields.moments.mean)) / fields.moments.deviation
-    if np.mean(np.diff(sample) ** 2) < 0.1:
-        return False
-    values = sample.ravel()[:: -(-sample.size // 2**16) | 1]
-    density = gaussian_filter1d(np.histogram(values, 200, (-5, 5))[0].astype(float), 3)
-    rim = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
-    valley = (rim - density > 0.1 * rim + 0.01 * density.max() + 2 * np.sqrt(rim)).any()
-    standard = (values - values.mean()) / (values.std() or 1)
-    flatness = np.mean(standard**4) - np.mean(standard**3) ** 2
-    return bool(valley or flatness + 25 / len(values) ** 0.5 < _FLAT_KURTOSIS)
+def _training_level(
+    channels: list[Fields], warps: Warps, periodic: bool, dither: int, device: torch.device, noise: Noise
+) -> Level:
+    """The warped fields (n, channels, *space). Masked ones are held in memory, with their holes filled."""
+
+    def read(rows: slice) -> Tensor:
+        pairs = enumerate(zip(warps.channels, channels, strict=True))
+        parts = [warp.training(fields.read(rows), [dither, c, rows.start or 0])[:, None] for c, (warp, fields) in pairs]
+        return (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).to(device)
+
+    count, shape = channels[0].count, channels[0].shape
+    if not any(fields.masked for fields in channels):
+        return Level(read, count, shape, periodic)
+    holed = read(slice(None))
+    filled = torch.from_numpy(completed(holed.cpu().numpy(), periodic, noise)).to(device)
+    return Level(filled.__getitem__, count, shape, periodic, holed.isnan().any(1).float())
 
 
-def _check_size(level: Level, filters: Filters, wavelet: str) -> None:
-    details = free_details(level.evened(), filters, 2)
-    if details < _FEWEST_DETAILS:
-        raise ValueError(
-            f"{level.count} field(s) of shape {level.shape} are too small: they hold {details} {wavelet} details "
-            f"clear of the edges, and a fit needs {_FEWEST_DETAILS}. Give more or larger fields"
-            + ("" if level.periodic or wavelet == "haar" else ", or pass wavelet='haar'")
-        )
-
-
-def _can_split(level: Level, filters: Filters) -> bool:
-    if min(level.shape) < 2:
-        return False
-    even = level.evened()
-    return free_details(even, filters, 2) >= (_FEWEST_DETAILS if even.periodic else _FEWEST_INNER_DETAILS)
-
-
-def _fit_scale(level: Level, index: int, filters: Filters, method: str, two_phase: bool, noise: Noise) -> Scale:
-    terms, occupancies = richest_terms(level, filters, two_phase)
-    patches = Patches(level, filters, terms.radius, _PATCHES_FOR_ERRORS)
-    pilot = [patches[i] for i in np.unique(np.linspace(0, len(patches) - 1, _PILOT_BATCHES).astype(int))]
-    details = sum(float(batch.context[1].sum()) for batch in pilot) * (2**terms.ndim - 1)
-    variance = sum(float((batch.x**2 * batch.context[1][:, None]).sum()) for batch in pilot) / details
-    family = ScaleFamily(terms, filters, occupancies, patches.window, 1 / (_WIDEST_MODE * variance), not two_phase)
-    statistics = score_statistics(family, pilot)
-    smooth = family.dynamics(statistics.solve(family).theta).spectral
-    terms, occupancies, matrix = simplest_terms(terms, occupancies, statistics, details, smooth)
-
-    whole = len(pilot) == len(patches)
-    family = replace(
-        family, terms=terms, occupancies=occupancies, gram_dtype=torch.float64 if smooth else torch.float32
+def _in_memory(level: Level) -> tuple[NDArray, NDArray]:
+    """Fields from all through the data, and which of their pixels are known."""
+    wanted = min(level.count, max(1, _LADDER_VALUES // prod(level.shape)))
+    rows = (np.arange(wanted) * level.count // wanted).tolist()
+    fields = (
+        level.read(slice(None)) if wanted == level.count else torch.cat([level.read(slice(r, r + 1)) for r in rows])
     )
-    if whole:
-        statistics = statistics.combined(matrix)
-    else:
-        statistics = score_statistics(
-            family, Patches(level, filters, terms.radius, _PATCHES_FOR_ERRORS, patches.window)
-        )
-    estimate = statistics.solve(family)
-    if method == "mle":
-        estimate = match_moments(
-            family, Patches(level, filters, terms.radius, 1, patches.window), estimate.theta, noise
-        )
-    least, most = level.group(0).aminmax()
-    support = float(least), float(most)
-    theta, covariance = estimate.theta.cpu(), estimate.covariance.cpu()
-    scale = Scale(index, terms, filters, theta, covariance, occupancies, patches.window, support, estimate.converged)
-    steps = default_steps(scale.dynamics, torch.cat([batch.context[0] for batch in pilot]), noise)
-    return replace(scale, steps=steps or MOST_STEPS, converged=scale.converged and steps is not None)
+    known = torch.ones_like(fields[:, :1]) if level.hidden is None else 1 - level.hidden[rows, None]
+    return fields.cpu().numpy(), known.cpu().numpy()

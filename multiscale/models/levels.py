@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from multiscale.wavelets import Filters, split
+from multiscale.wavelets.polyphase import to_phases
 from samplers.cpu import thread_map
 
 _KEPT_VALUES = 2**21  # A larger level is recomputed from the caller's array at each reading.
@@ -17,10 +18,20 @@ _MOST_IN_A_GROUP = 512  # Score matching holds a Gram matrix for each field of a
 
 
 class Level:
-    """`count` fields of one `shape`. `read(rows)` gives a slice of them as a tensor."""
+    """`count` fields of one `shape`. `read(rows)` gives a slice of them as a tensor.
 
-    def __init__(self, read: Callable[[slice], Tensor], count: int, shape: tuple[int, ...], periodic: bool) -> None:
-        self.count, self.shape, self.periodic, self.read = count, shape, periodic, read
+    `hidden` (count, *shape) is, for masked data, the share of each value that was filled in.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[slice], Tensor],
+        count: int,
+        shape: tuple[int, ...],
+        periodic: bool,
+        hidden: Tensor | None = None,
+    ) -> None:
+        self.count, self.shape, self.periodic, self.read, self.hidden = count, shape, periodic, read, hidden
         self.group_size = min(max(1, _GROUP_VALUES // prod(shape)), _MOST_IN_A_GROUP)
         self.groups = -(-count // self.group_size)
         self.group = lru_cache(maxsize=4)(self._group)
@@ -33,12 +44,30 @@ class Level:
         wanted = min(self.groups, max(1, values // (self.group_size * prod(self.shape))))
         return (self.group(index * self.groups // wanted) for index in range(wanted))
 
+    def channel(self) -> "Level":
+        """The level of the first channel, of fields (n, channels, *space)."""
+        return Level(lambda rows: self.read(rows)[:, 0], self.count, self.shape, self.periodic, self.hidden)
+
+    def usable(self, margin: int) -> Tensor | None:
+        """For masked data: 1 at the coefficients that are `margin` or more away from any filled value.
+
+        Where a scattered mask leaves too few, the quarter that is least touched by the filling is used.
+        """
+        if self.hidden is None:
+            return None
+        touched = _pooled(self.hidden)
+        for axis in range(1, touched.ndim):
+            touched = sum((touched.roll(shift, axis) for shift in range(-margin, margin + 1)), 0 * touched)
+        seen = touched[_pooled(self.hidden) < 0.5]
+        return (touched <= seen.kthvalue(1 + len(seen) // 4).values).float() if len(seen) else 0 * touched
+
     def evened(self) -> "Level":
         """The level without the last line of each odd side. Fields cut so no longer wrap around."""
         shape = tuple(side // 2 * 2 for side in self.shape)
         if shape == self.shape:
             return self
-        return Level(lambda rows: self.read(rows)[:, *map(slice, shape)], self.count, shape, False)
+        hidden = None if self.hidden is None else self.hidden[:, *map(slice, shape)]
+        return Level(lambda rows: self.read(rows)[:, *map(slice, shape)], self.count, shape, False, hidden)
 
     def coarser(self, filters: Filters, whole: bool = False) -> "Level":
         """The next level of even fields. Of non-periodic ones, it is the part that no edge has touched,
@@ -60,9 +89,15 @@ class Level:
                     fields = fields.index_select(axis, torch.from_numpy(folded).to(fields.device))
             return split(fields, filters, len(shape))[0][:, *inside]
 
+        hidden = None if self.hidden is None or whole else _pooled(self.hidden)[:, *inside]
         if self.count * prod(shape) > _KEPT_VALUES and self.count > 4:
-            return Level(read, self.count, shape, self.periodic)
-        return Level(read(slice(None)).__getitem__, self.count, shape, self.periodic)
+            return Level(read, self.count, shape, self.periodic, hidden)
+        return Level(read(slice(None)).__getitem__, self.count, shape, self.periodic, hidden)
+
+
+def _pooled(fields: Tensor) -> Tensor:
+    """The mean of each block of two pixels a side."""
+    return torch.stack(to_phases(fields, fields.ndim - 1)).mean(0)
 
 
 def edge_margin(filters: Filters, radius: int) -> int:

@@ -46,8 +46,10 @@ def _cuts(side: int, window: int, margin: int, periodic: bool, fewest: int) -> l
 def free_details(level: Level, filters: Filters, radius: int) -> int:
     """How many details of an even level can be fitted with couplings of this radius."""
     margin = 0 if level.periodic else edge_margin(filters, radius)
-    positions = prod(max(side // 2 - 2 * margin, 0) for side in level.shape)
-    return level.count * positions * (2 ** len(level.shape) - 1)
+    positions = level.count * prod(max(side // 2 - 2 * margin, 0) for side in level.shape)
+    if positions and (usable := level.usable(edge_margin(filters, radius))) is not None:
+        positions = int(usable[:, *(slice(margin, side // 2 - margin) for side in level.shape)].sum())
+    return positions * (2 ** len(level.shape) - 1)
 
 
 class Patches(Sequence[Batch]):
@@ -63,7 +65,7 @@ class Patches(Sequence[Batch]):
         self.window = window or tuple(side if side <= longest * (1 + level.periodic) else longest for side in sides)
         pieces = int(np.ceil((fewest / level.count) ** (1 / ndim)))
         axes = [_cuts(n, w, margin, level.periodic, pieces) for n, w in zip(sides, self.window, strict=True)]
-        self._cuts = list(product(*axes))
+        self._cuts, self._usable = list(product(*axes)), level.usable(margin)
         group_values = min(level.group_size, level.count) * prod(self.window) * 2**ndim
         self._parts = min(len(self._cuts), -(-len(self._cuts) * group_values // _BATCH_VALUES))
 
@@ -77,16 +79,20 @@ class Patches(Sequence[Batch]):
         free = fields.new_zeros(len(cuts), len(fields), *self.window)
         for mask, cut in zip(free, cuts, strict=True):
             mask[:, *(slice(axis.first, axis.last) for axis in cut)] = 1
-        windows = torch.cat([self._window(fields, cut) for cut in cuts])
+        if self._usable is not None:
+            usable = self._usable[group * self.level.group_size :][: len(fields)]
+            free *= torch.stack([self._window(usable, cut, 1) for cut in cuts])
+        windows = torch.cat([self._window(fields, cut, 2) for cut in cuts])
         coarse, details = split(windows, self.filters, len(self.window))
         return Batch(details, (coarse, free.flatten(0, 1)))
 
-    def _window(self, fields: Tensor, cut: tuple[_Cut, ...]) -> Tensor:
+    def _window(self, fields: Tensor, cut: tuple[_Cut, ...], pixels: int) -> Tensor:
+        """The window of a cut, in an array that has this many `pixels` for each coefficient."""
         for axis, ((start, _, _), size) in enumerate(zip(cut, self.window, strict=True), 1):
             side = fields.shape[axis]
-            if 0 <= 2 * start <= side - 2 * size:
-                fields = fields.narrow(axis, 2 * start, 2 * size)
+            if 0 <= pixels * start <= side - pixels * size:
+                fields = fields.narrow(axis, pixels * start, pixels * size)
             else:
-                wrapped = torch.arange(2 * start, 2 * (start + size), device=fields.device) % side
+                wrapped = torch.arange(pixels * start, pixels * (start + size), device=fields.device) % side
                 fields = fields.index_select(axis, wrapped)
         return fields

@@ -48,6 +48,12 @@ def inverse_root(precision: Tensor, floor: float) -> Tensor:
     return vectors * values.clamp(min=floor).rsqrt()[..., None, :] @ vectors.mH
 
 
+def log_determinant(eigenvalues: Tensor, shape: tuple[int, ...]) -> float:
+    """Of a stationary operator on a grid, from its eigenvalues (*half-spectrum, bands)."""
+    column = torch.arange(eigenvalues.shape[-2])
+    return float((eigenvalues.log().sum(-1) * torch.where((column == 0) | (2 * column == shape[-1]), 1, 2)).sum())
+
+
 class Multiplier:
     """Applies matrices (*half-spectrum, out, in) to bands (n, in, *space) by FFT."""
 

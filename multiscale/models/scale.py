@@ -13,13 +13,17 @@ from torch import Tensor
 from multiscale.energies.conditional import LocalField, synthesis
 from multiscale.energies.local import LocalTerms
 from multiscale.models.dynamics import Dynamics, details_at
+from multiscale.models.precision import Weighted
 from multiscale.wavelets import Filters
 from samplers import DivergenceError
+from samplers.energy import Whitened
 from samplers.noise import Noise
+from samplers.normaliser import log_normaliser
 
 Refinement = Callable[[Tensor, Tensor, Noise], Tensor]
 
 _CHUNK_VALUES = 2**17  # Small enough for the cache, and large enough to hide Python's share of a step.
+_SWITCHING_STAGES = 4  # For each step of the sampler, when a normaliser is estimated.
 _ABSURD = 1e3  # Times the size of a field of unit variance: no stable chain goes there.
 
 
@@ -69,6 +73,20 @@ class Scale:
         if not most - least < _ABSURD * 2 ** (self.level * self.terms.ndim / 2):
             raise DivergenceError(f"the chains of scale {self.level} diverged: refit the model on more data")
         return finer
+
+    def log_prob(self, details: Tensor, coarse: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """log p(details | coarse) for each field, and its error, which is nil for a Gaussian scale."""
+        dynamics, stages = self.dynamics, _SWITCHING_STAGES * self.steps
+        mean, root, log_volume = dynamics.gaussian_part(coarse)
+        energy = dynamics.field.given(coarse)
+        whitened = Whitened(energy, mean, Weighted(None, root))
+        if any(potential.knots for potential in self.terms.potentials):
+            step_size = dynamics.step_size * (1 if dynamics.spectral else dynamics.softest**0.5) / 2
+            log_z, error = log_normaliser(whitened, details, step_size, stages, noise)
+        else:
+            log_z = details[0].numel() / 2 * np.log(2 * np.pi) - energy(mean)
+            error = torch.zeros_like(log_z)
+        return -energy(details) - log_z - log_volume, error
 
     @cached_property
     def _stencil_map(self) -> Tensor:

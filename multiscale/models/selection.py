@@ -28,11 +28,14 @@ _FEWEST_AN_INTERVAL = 10
 _NEGLIGIBLE = 1e-5  # In χ² a detail: a parameter that explains less is not worth its time.
 
 
-def richest_terms(level: Level, filters: Filters, two_phase: bool) -> tuple[LocalTerms, list[Tensor]]:
-    """The largest family that the level's data support, and the occupancy of its potentials' intervals."""
+def richest_terms(level: Level, filters: Filters, two_phase: bool, details: int = 0) -> tuple[LocalTerms, list[Tensor]]:
+    """The largest family that the level's data support, and the occupancy of its potentials' intervals.
+
+    The data are the level's free details, unless `details` gives another count.
+    """
     ndim = len(level.shape)
-    radii = [r for r, needed in _RADII[ndim] if free_details(level, filters, int(r)) >= needed]
-    details = free_details(level, filters, int(radii[-1]))
+    radii = [r for r, needed in _RADII[ndim] if (details or free_details(level, filters, int(r))) >= needed]
+    details = details or free_details(level, filters, int(radii[-1]))
     fields = torch.cat(list(level.spread_groups(2**18))).cpu()
     knots = max(2, int(details ** (1 / 3) / 5) * 2)
     responses = {"pixel": (fields, min(knots, 24 if two_phase else 16))}

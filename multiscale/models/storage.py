@@ -4,10 +4,9 @@ import hashlib
 import json
 import os
 import uuid
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,17 +14,35 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from estimators.feedback import Tether
 from multiscale.energies.local import LocalTerms, Potential
+from multiscale.energies.scattering import ScatteringTerms, Term
+from multiscale.models.cascade import Cascade
 from multiscale.models.coarsest import Coarsest
+from multiscale.models.ladder import Ladder
+from multiscale.models.rung import Rung
 from multiscale.models.scale import Scale
-from multiscale.models.warp import Warp
+from multiscale.models.warp import Warp, Warps
 from multiscale.wavelets import Filters, orthonormal_filters
 
 FORMAT = 1
-SETTINGS = ("wavelet", "shape", "periodic", "method", "double", "tensors")
 
-_SCALE_SETTINGS = ("grid", "support", "converged", "steps")
 _KEY = "multiscale-gibbs"
+_SCALE_SETTINGS = "grid", "support", "converged", "steps"
+_RUNG_TENSORS = "units", "target", "spread", "theta", "metric"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a model remembers of how it was fitted, and of the form of the caller's fields."""
+
+    wavelet: str
+    shape: tuple[int, ...]
+    periodic: bool
+    method: str
+    double: bool
+    tensors: bool
+    channel_axis: int | None  # Counted from the end.
 
 
 class ModelFileError(ValueError):
@@ -39,19 +56,26 @@ def _checksum(header: str, arrays: dict[str, NDArray]) -> str:
     return digest.hexdigest()
 
 
-def write(path: str | PathLike, scales: list[Scale], coarsest: Coarsest, warp: Warp, settings: dict) -> None:
+def write(
+    path: str | PathLike, settings: Settings, warps: Warps, cascade: Cascade | None, ladder: Ladder | None
+) -> None:
     """Write beside `path`, then rename."""
-    arrays, described = {f"coarsest.{name}": array for name, array in asdict(coarsest).items()}, []
-    for scale in scales:
-        parts = {
-            "theta": scale.theta,
-            "covariance": scale.covariance,
-            "occupancy": torch.cat(scale.occupancies),
-        }
+    arrays = {f"coarsest.{name}": array for name, array in asdict(cascade.coarsest).items()} if cascade else {}
+    scales, rungs = [], []
+    for scale in cascade.scales if cascade else []:
+        parts = {"theta": scale.theta, "covariance": scale.covariance, "occupancy": torch.cat(scale.occupancies)}
         arrays |= {f"scale{scale.level}.{name}": part.numpy() for name, part in parts.items()}
-        described.append({"terms": asdict(scale.terms), **{name: getattr(scale, name) for name in _SCALE_SETTINGS}})
+        scales.append({"terms": asdict(scale.terms), **{name: getattr(scale, name) for name in _SCALE_SETTINGS}})
+    for level, rung in enumerate(ladder.rungs if ladder else []):
+        parts = dict(zip(_RUNG_TENSORS, (rung.terms.units, rung.target, rung.spread, *rung.tether), strict=True))
+        arrays |= {f"rung{level}.{name}": part.cpu().numpy() for name, part in parts.items()}
+        arrays[f"rung{level}.spectrum"] = rung.spectrum
+        rungs.append(
+            {"oriented": rung.terms.oriented, "custom": len(rung.terms.custom), "steps": rung.steps, "gap": rung.gap}
+        )
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    header = json.dumps({"format": FORMAT, "settings": settings, "warp": asdict(warp), "scales": described})
+    described = {"settings": asdict(settings), "warps": asdict(warps)["channels"], "scales": scales, "rungs": rungs}
+    header = json.dumps({"format": FORMAT, **described})
     content = save(arrays, {_KEY: header, "sha256": _checksum(header, arrays)})
     target = Path(path).resolve()
     if not target.parent.is_dir():
@@ -67,7 +91,9 @@ def write(path: str | PathLike, scales: list[Scale], coarsest: Coarsest, warp: W
         temporary.unlink(missing_ok=True)
 
 
-def read(path: str | PathLike) -> tuple[list[Scale], Coarsest, Warp, dict[str, Any]]:
+def read(
+    path: str | PathLike, device: torch.device, custom: tuple[Term, ...]
+) -> tuple[Settings, Warps, Cascade | None, Ladder | None]:
     """The parts that `write` was given."""
 
     def damaged(cause: object) -> ModelFileError:
@@ -91,10 +117,22 @@ def read(path: str | PathLike) -> tuple[list[Scale], Coarsest, Warp, dict[str, A
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata.get("sha256") != _checksum(metadata[_KEY], arrays):
             raise damaged("its checksum does not match")
-        filters = orthonormal_filters(header["settings"]["wavelet"])
-        scales = [_scale(level, entry, arrays, filters) for level, entry in enumerate(header["scales"])]
-        coarsest = Coarsest(*(arrays[f"coarsest.{name}"] for name in ("scores", "values", "spectrum")))
-        return scales, coarsest, Warp(**header["warp"]), {name: header["settings"][name] for name in SETTINGS}
+        settings = Settings(**header["settings"] | {"shape": tuple(header["settings"]["shape"])})
+        if (needed := max((entry["custom"] for entry in header["rungs"]), default=0)) != len(custom):
+            raise ModelFileError(
+                f"{path} was fitted with {needed} terms of your own: pass the same functions as terms="
+            )
+        filters, ndim, cascade = orthonormal_filters(settings.wavelet), len(settings.shape), None
+        if scales := [_scale(level, entry, arrays, filters) for level, entry in enumerate(header["scales"])]:
+            coarsest = Coarsest(*(arrays[f"coarsest.{name}"] for name in ("scores", "values", "spectrum")))
+            cascade = Cascade(scales, coarsest, device)
+        rungs = [_rung(level, entry, arrays, ndim, custom, device) for level, entry in enumerate(header["rungs"])]
+        return (
+            settings,
+            Warps(tuple(Warp(**warp) for warp in header["warps"])),
+            cascade,
+            Ladder(rungs) if rungs else None,
+        )
     except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise damaged(error) from error
 
@@ -109,3 +147,13 @@ def _scale(level: int, entry: dict, arrays: dict[str, NDArray], filters: Filters
     occupancies = list(occupancy.split([len(potential.knots) + 1 for potential in potentials]))
     grid, support, converged, steps = (entry[name] for name in _SCALE_SETTINGS)
     return Scale(level, terms, filters, theta, covariance, occupancies, tuple(grid), tuple(support), converged, steps)
+
+
+def _rung(
+    level: int, entry: dict, arrays: dict[str, NDArray], ndim: int, custom: tuple[Term, ...], device: torch.device
+) -> Rung:
+    units, target, spread, *tether = (
+        torch.tensor(arrays[f"rung{level}.{name}"], device=device) for name in _RUNG_TENSORS
+    )
+    terms = ScatteringTerms(ndim, units, entry["oriented"], custom)
+    return Rung(terms, arrays[f"rung{level}.spectrum"], target, spread, Tether(*tether), entry["steps"], entry["gap"])

@@ -1,6 +1,8 @@
 """The pointwise map between the caller's values and the field that the cascade models."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partialmethod
 from itertools import product
 
 import numpy as np
@@ -15,7 +17,7 @@ from samplers.noise import Noise
 _SITES = 2**13
 _LEAST_GAIN = 0.01  # In nats a pixel: below it, couplings in the caller's units are worth more.
 _ATOM = 0.005  # The share of pixels at the minimum from which it counts as a floor.
-_JITTER = 2e-3  # In deviations. It bounds the conditionals' condition numbers to what float32 can carry.
+JITTER = 2e-3  # In deviations. It bounds the conditionals' condition numbers to what float32 can carry.
 
 
 @dataclass(frozen=True)
@@ -61,25 +63,61 @@ class Warp:
         noise = Noise(np.random.default_rng(seed))
         if self.depth:
             u -= torch.from_numpy(x == self.floor) * noise.normal(u).abs() * self.depth
-        u.add_(noise.normal(u), alpha=max(_JITTER, 0.22 * (self.quantum or 0) / self.deviation))
+        u.add_(noise.normal(u), alpha=max(JITTER, 0.22 * (self.quantum or 0) / self.deviation))
         return self._compress(u)
 
-    def inverse(self, y: Tensor, dtype: torch.dtype) -> Tensor:
-        """From the model's values to the caller's."""
+    def expand(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """From the model's values to the caller's, smoothly."""
         u = y if self.width is None else (y * self.scale + self.shift).sinh() * self.width + self.centre
-        x = u.to(dtype) * self.deviation + self.mean
+        return u.to(dtype) * self.deviation + self.mean
+
+    def slope(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """The derivative of `expand`."""
+        if self.width is None:
+            return torch.full_like(y, self.deviation, dtype=dtype)
+        return (y * self.scale + self.shift).cosh().to(dtype) * (self.scale * self.width * self.deviation)
+
+    def inverse(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """`expand`, onto the values that the data can take."""
+        x = self.expand(y, dtype)
         if self.quantum:
             x = ((x - self.least) / self.quantum).round() * self.quantum + self.least
             x = x.clamp(self.least, self.most)
         return x if self.floor is None else x.clamp(min=self.floor)
 
 
+@dataclass(frozen=True)
+class Warps:
+    """A `Warp` for each channel of fields (n, channels, *space). The model's side is always float32."""
+
+    channels: tuple[Warp, ...]
+
+    @property
+    def linear(self) -> bool:
+        """Whether every map only changes the units."""
+        return all(warp.linear for warp in self.channels)
+
+    def _each(self, method: Callable[..., Tensor], values: Tensor, *arguments: torch.dtype) -> Tensor:
+        parts = [method(warp, part, *arguments) for warp, part in zip(self.channels, values.split(1, 1), strict=True)]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._each(Warp.__call__, x).float()
+
+    expand = partialmethod(_each, Warp.expand)
+    slope = partialmethod(_each, Warp.slope)
+    inverse = partialmethod(_each, Warp.inverse)
+
+
 def fit_warp(fields: Fields, sample: NDArray, compress: bool, seed: int) -> Warp:
-    """Choose the map from a `sample` of the fields. It is linear unless `compress` allows more."""
+    """Choose the map from a `sample`, in which masked pixels are NaN. It is linear unless it may `compress`."""
     mean, deviation, least, most = fields.moments
     warp = Warp(mean, deviation, least, most, floor=0.0 if least >= 0 else None)
-    increment = float(np.mean([np.std(np.diff(sample / np.float64(deviation), axis=a)) for a in range(1, sample.ndim)]))
-    values = sample.ravel()[:: -(-sample.size // 2**16) | 1].astype(np.float64)
+    increment = float(
+        np.mean([np.nanstd(np.diff(sample / np.float64(deviation), axis=a)) for a in range(1, sample.ndim)])
+    )
+    values = sample[~np.isnan(sample)]
+    values = values[:: -(-len(values) // 2**16) | 1].astype(np.float64)
     levels = np.unique(values)
     steps = (levels - least) / (quantum := float(np.diff(levels).min()) if len(levels) > 1 else deviation)
     if quantum > 0.02 * increment * deviation and np.allclose(steps, steps.round(), atol=0.02, rtol=0):
@@ -100,6 +138,9 @@ def _fit_compression(warp: Warp, u: NDArray) -> Warp:
     low = np.array([0, *(reach,) * ndim])
     sites = np.random.default_rng(0).integers(low, u.shape - low, (min(_SITES, u.size), u.ndim))
     values = torch.from_numpy(u[*(sites + past[:, None]).transpose(2, 0, 1)])
+    values = values[:, values.isfinite().all(0)]
+    if values.shape[1] < 10 * len(past):
+        return warp
 
     def loss(parameters: NDArray) -> float:
         v = (values - parameters[0]) / np.exp(parameters[1])
@@ -108,8 +149,10 @@ def _fit_compression(warp: Warp, u: NDArray) -> Warp:
 
     options = {"initial_simplex": [[0, 0], [-1, 0], [0, 1]], "xatol": 0.02, "fatol": 1e-4}
     best = minimize(loss, [0, 0], method="Nelder-Mead", bounds=[(-10, 10), (-7, 4)], options=options)
-    if loss(np.array([0, 12])) - best.fun < _LEAST_GAIN + 5 / len(sites):
+    if loss(np.array([0, 12])) - best.fun < _LEAST_GAIN + 5 / values.shape[1]:
         return warp
     centre, width = float(best.x[0]), float(np.exp(best.x[1]))
     compressed = np.arcsinh((u - centre) / width)
-    return replace(warp, centre=centre, width=width, shift=float(compressed.mean()), scale=float(compressed.std()))
+    return replace(
+        warp, centre=centre, width=width, shift=float(np.nanmean(compressed)), scale=float(np.nanstd(compressed))
+    )

@@ -3,11 +3,10 @@ import pytest
 import torch
 from scipy import ndimage
 
-import estimators
 import multiscale as ms
 import samplers
 from multiscale.inputs import Fields
-from multiscale.models import fitting
+from multiscale.models import cascade_fit
 
 
 def gaps(report, prefix):
@@ -179,10 +178,10 @@ def test_upsampled_fields_give_upsampled_samples():
 
 
 def test_an_unsettled_fit_warns_and_says_so(monkeypatch):
-    real = fitting.match_moments
-    monkeypatch.setattr(fitting, "match_moments", lambda *arguments: real(*arguments, iterations=1))
+    real = cascade_fit.match_moments
+    monkeypatch.setattr(cascade_fit, "match_moments", lambda *arguments, **_: real(*arguments, iterations=1))
     with pytest.warns(samplers.ConvergenceWarning, match="did not converge"):
-        model = ms.fit(ms.fields.gaussian(4, 32, seed=0), seed=0)
+        model = ms.fit(ms.fields.gaussian(4, 32, seed=0), terms="local", seed=0)
     assert not model.converged
     assert "NOT CONVERGED" in repr(model)
 

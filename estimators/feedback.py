@@ -1,0 +1,122 @@
+"""Moment matching by feedback, for families whose plain likelihood cannot be climbed.
+
+With many non-convex features, exp(−θ·Φ) jumps between phases as θ moves, and a few large samples
+cannot measure Cov Φ. A *tether* adds to the energy a convex penalty on the gap between a sample's
+mean features and the data's. That is the Gaussian ensemble of statistical physics: it removes the
+jumps, while θ integrates what gap is left until the tether pulls no more on average.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from estimators.fit import FitError
+from samplers.cpu import thread_map
+from samplers.noise import Noise
+
+_STIFFNESS = 4.0  # The tether's curvature, in coordinates where the target has unit variance.
+_SLACK = 0.5  # The squared gap, in the tether's metric, beyond which its pull stops growing.
+_GAIN = 0.1  # Of θ, for each unit of the chains' time.
+_STEPS_A_UNIT = range(4, 17)  # Of time. More are taken if the chains heat up, which is how a step fails.
+_TOO_HOT, _BOILING = 1.03, 1.25
+_REDUNDANCY = 0.01  # Damps differences between features that are nearly the same.
+_WARINESS = 0.005  # The weight of the prior that outliers have about the energy of the data.
+_TWINS = 2
+
+
+class Tether(NamedTuple):
+    """The energy θ·m + s·(√(1 + mᵀΛm / s) − 1) for each coordinate, of standardised gaps m (n, k)."""
+
+    theta: Tensor
+    metric: Tensor
+
+    def energy(self, gap: Tensor) -> Tensor:
+        """Its value, (n,)."""
+        return gap @ self.theta + _SLACK * ((1 + (gap @ self.metric * gap).sum(-1) / _SLACK).sqrt() - 1)
+
+    def pull(self, gap: Tensor) -> Tensor:
+        """The penalty's derivative in the gap, which acts as a shift of θ."""
+        linear = gap @ self.metric
+        return linear * (1 + (linear * gap).sum(-1, keepdim=True) / _SLACK).rsqrt()
+
+
+class Run(Protocol):
+    """A batch of chains, fresh from the start that sampling will use."""
+
+    def advance(self, tether: Tether | None, steps: int) -> tuple[Tensor, Tensor]:
+        """Move on for a unit of time. Returns the mean gap (k,), and the mean squared momentum."""
+
+    def outliers(self) -> Tensor:
+        """The change of the gap, (r, k), from these chains to states unlike the data, which must not become wells."""
+
+    def gram(self) -> Tensor:
+        """The mean of ∇m ∇mᵀ for each coordinate, in the chains' own coordinates: (k, k)."""
+
+
+class Feedback(NamedTuple):
+    """A fitted tether, the steps that a unit of time needs, and the mean gap that the last runs ended on."""
+
+    tether: Tether
+    steps: int
+    gap: Tensor
+
+
+def match_by_feedback(
+    new_run: Callable[[Noise], Run],
+    duration: int,
+    rounds: int,
+    ridge: float,
+    noise: Noise,
+    on_round: Callable[[], object] = lambda: None,
+) -> Feedback:
+    """Fit a tether over `rounds` runs of `duration`.
+
+    Runs restart as sampling does, so θ also makes up for chains that are too short to mix. `ridge`
+    is a Gaussian prior on θ: it bounds θ along combinations of features that no sample can match.
+    """
+    runs = [new_run(stream) for stream in noise.spawn(_TWINS)]
+    for _ in range(2):
+        _advance(runs, None, _STEPS_A_UNIT[0])
+    gram = first_gram = _gram(runs)
+    theta, steps, settled = torch.zeros_like(gram[0]), _STEPS_A_UNIT[0], []
+    outliers = runs[0].outliers()
+    prior = ridge * torch.eye(len(gram), device=gram.device) + _WARINESS * outliers.T @ outliers
+    turn, redundancy = 0, _REDUNDANCY
+    while turn < rounds:
+        runs = [new_run(stream) for stream in noise.spawn(_TWINS)]
+        damping = prior + redundancy * gram.diagonal().diag()
+        metric = _STIFFNESS * torch.linalg.inv(gram.double() + damping).to(gram.dtype)
+        late, tether = 2 * turn >= rounds, Tether(theta, metric)
+        for time in range(duration):
+            gap, heat = _advance(runs, tether, steps)
+            # At first the chains turn their start's surplus energy into heat.
+            if 3 * time >= duration:
+                if not heat < _BOILING:
+                    break
+                pull = tether.pull(gap - prior @ tether.theta)
+                tether = Tether(tether.theta + _GAIN / (1 + late) * pull, metric)
+        if not heat < _BOILING:
+            if steps >= _STEPS_A_UNIT[-1]:
+                raise FitError("the chains diverge at every step size: features must be finite and smooth")
+            steps, redundancy = min(steps + 2, _STEPS_A_UNIT[-1]), 2 * redundancy
+            continue
+        theta, turn, steps = tether.theta, turn + 1, min(steps + int(heat > _TOO_HOT), _STEPS_A_UNIT[-1])
+        if late:
+            settled.append((theta, gap))
+        elif turn % 2:
+            # Sampling passes through both the start and the end, so the tether must be stable at both.
+            gram = (first_gram + _gram(runs)) / 2
+        on_round()
+    theta, gap = (torch.stack(part).mean(0) for part in zip(*settled, strict=True))
+    return Feedback(Tether(theta, metric), steps, gap)
+
+
+def _advance(runs: list[Run], tether: Tether | None, steps: int) -> tuple[Tensor, Tensor]:
+    gaps, heats = zip(*thread_map(lambda run: run.advance(tether, steps), runs), strict=True)
+    return torch.stack(gaps).mean(0), torch.stack(heats).mean()
+
+
+def _gram(runs: list[Run]) -> Tensor:
+    return torch.stack(list(thread_map(lambda run: run.gram(), runs))).mean(0)

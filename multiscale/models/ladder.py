@@ -1,0 +1,171 @@
+"""The scattering model: rungs of doubling resolution, each started from the one above."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from estimators.feedback import Tether, match_by_feedback
+from multiscale.energies.scattering import ScatteringTerms, Term, measure_units
+from multiscale.fields.spectra import halved
+from multiscale.models.precision import Weighted
+from multiscale.models.rung import DURATION, Chains, Rung, RungEnergy
+from multiscale.models.stationary import Stationary, canvas, cross_spectrum
+from samplers import DivergenceError
+from samplers.cpu import thread_map
+from samplers.energy import Whitened
+from samplers.noise import Noise
+from samplers.normaliser import log_normaliser
+
+_COARSEST = 12  # The least side of a rung.
+_SWITCHING_STAGES = 64
+_LARGEST_PILOT = {1: 2**15, 2: 256, 3: 48}  # The side of the fields that are drawn while fitting.
+_CHUNK_VALUES = 2**14
+_ROUNDS = 6
+_RIDGE, _NOISE = 0.003, 50  # The prior on θ is _RIDGE + _NOISE / pixels: firmer where the targets are noisy.
+_FEWEST_PIXELS = 1000  # Of data, for a rung.
+_MIRROR = 16
+_EDGE = 2
+_SETTLED = 0.1  # The root mean square of the standardised gaps.
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Rungs, finest first, for fields (n, channels, *space)."""
+
+    rungs: list[Rung]
+
+    duration = DURATION
+
+    @property
+    def converged(self) -> bool:
+        """Whether the finest rung's samples had the data's statistics."""
+        return self.rungs[0].gap < _SETTLED
+
+    def sample(self, count: int, shape: tuple[int, ...], periodic: bool, noise: Noise) -> Tensor:
+        """Fields (count, channels, *shape)."""
+        fields: Tensor | int = count
+        for rung, grid in reversed(list(zip(self.rungs, grids(shape, periodic, len(self.rungs)), strict=True))):
+            fields = climb(rung, fields, grid, noise)
+        assert isinstance(fields, Tensor)
+        return fields[..., *map(slice, shape)]
+
+    def prior(self, grid: tuple[int, ...]) -> tuple[RungEnergy, Stationary, Tensor]:
+        """The finest rung's energy on a grid, with the law and the mean of its Gaussian part."""
+        rung = self.rungs[0]
+        return RungEnergy(rung, rung.law(grid).precision), rung.law(grid), rung.mean
+
+    def log_normaliser(self, grid: tuple[int, ...], noise: Noise) -> tuple[Tensor, Tensor]:
+        """log ∫ exp(−U) for that energy, and its error."""
+        energy, law, mean = self.prior(grid)
+        origin, step_size = mean.expand(1, len(mean), *grid), 1 / self.rungs[0].steps
+        whitened = Whitened(energy, origin, Weighted(None, law.root))
+        value, error = log_normaliser(whitened, origin, step_size, _SWITCHING_STAGES, noise)
+        return value + law.log_volume, error
+
+
+def grids(shape: tuple[int, ...], periodic: bool, count: int) -> list[tuple[int, ...]]:
+    """The periodic grid of each of `count` rungs."""
+    shape = canvas(shape, periodic)
+    return [tuple(-(-side // 2**level) for side in shape) for level in range(count)]
+
+
+def climb(rung: Rung, coarse: Tensor | int, grid: tuple[int, ...], noise: Noise) -> Tensor:
+    """Draw a rung's fields from those of the rung above, or from nothing if `coarse` is their number."""
+    rows = torch.arange(coarse if isinstance(coarse, int) else len(coarse)).split(max(1, _CHUNK_VALUES // prod(grid)))
+
+    def draw(job: tuple[Tensor, Noise]) -> Tensor:
+        chains = rung.start(len(job[0]) if isinstance(coarse, int) else coarse[job[0]], grid, job[1])
+        for _ in range(DURATION):
+            gap, _ = chains.advance(None, rung.steps)
+        if not gap.square().mean() < 25:
+            raise DivergenceError("the scattering model's chains diverged: refit it, or use terms='local'")
+        return chains.fields
+
+    return torch.cat(list(thread_map(draw, zip(rows, noise.spawn(len(rows)), strict=True))))
+
+
+def with_edges(fields: NDArray, known: NDArray, periodic: bool, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Fields that filters can run over, and the weight of each pixel: none near or beyond an edge."""
+    if not periodic:
+        inside = np.zeros_like(known)
+        inside[..., *(slice(_EDGE, -_EDGE),) * (fields.ndim - 2)] = 1
+        rim = [(_MIRROR, next_fast_len(n + 2 * _MIRROR, real=True) - n - _MIRROR) for n in fields.shape[2:]]
+        fields, known = (
+            np.pad(fields, [(0, 0), (0, 0), *rim], "symmetric"),
+            np.pad(known * inside, [(0, 0), (0, 0), *rim]),
+        )
+    return torch.from_numpy(fields).to(device), torch.from_numpy(known).to(device)
+
+
+def term_means(terms: ScatteringTerms, x: Tensor, weights: Tensor, squares: bool = False) -> Tensor:
+    """For each field, the weighted sum of each density, scaled so that the mean over fields is its average."""
+    size, weights = max(1, _CHUNK_VALUES // x[0].numel()), weights / weights.mean()
+    jobs = zip(x.split(size), weights.split(size), strict=True)
+    return torch.cat(list(thread_map(lambda job: terms.means(*job, squares), jobs)))
+
+
+def term_spreads(terms: ScatteringTerms, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the deviation of each density."""
+    target, squares = (term_means(terms, x, weights, squares).mean(0) for squares in (False, True))
+    if not target.isfinite().all():
+        raise ValueError("a term is NaN or infinite on the data: it must be defined for all real values")
+    return target, (squares - target**2).clamp(min=0).sqrt() + 1e-3 * target.abs() + 1e-7
+
+
+def _measured_rung(
+    fields: NDArray, known: NDArray, periodic: bool, oriented: bool, custom: tuple[Term, ...], device: torch.device
+) -> Rung:
+    x, weights = with_edges(fields, known, periodic, device)
+    terms = ScatteringTerms(fields.ndim - 2, measure_units(x, weights), oriented, custom)
+    target, spread = term_spreads(terms, x, weights)
+    return Rung(terms, cross_spectrum(fields, periodic), target, spread, Tether(0 * target, 0 * target.diag()))
+
+
+def fit_ladder(
+    fields: NDArray,
+    known: NDArray,
+    periodic: bool,
+    oriented: bool,
+    custom: tuple[Term, ...],
+    device: torch.device,
+    noise: Noise,
+    on_round: Callable[[], object],
+) -> Ladder:
+    """Fit to float32 fields (n, channels, *space), whose pixels count by `known` (n, 1, *space)."""
+    ndim, shape = fields.ndim - 2, fields.shape[2:]
+    if min(shape) < _COARSEST or known.sum() < _FEWEST_PIXELS:
+        raise ValueError(
+            f"{len(fields)} field(s) of shape {shape} are too small for scattering terms or channels, which need "
+            f"sides of {_COARSEST} and {_FEWEST_PIXELS} pixels in all: give more or larger fields"
+        )
+    rungs = [_measured_rung(fields, known, periodic, oriented, custom, device)]
+    pixels = [known.sum()]
+    while min(fields.shape[2:]) >= 2 * _COARSEST - 1 and pixels[-1] >= 2**ndim * _FEWEST_PIXELS:
+        fields, known = halved(fields, ndim, periodic), (halved(known, ndim, periodic) > 0.5).astype(np.float32)
+        rungs.append(_measured_rung(fields, known, periodic, oriented, custom, device))
+        pixels.append(known.sum())
+    largest = max(_LARGEST_PILOT[ndim], 4 * 2 ** (len(rungs) - 1))
+    pilot = tuple(min(side, largest) for side in shape)
+    pool: Tensor | None = None
+    for level, grid in reversed(list(enumerate(grids(pilot, periodic or pilot != shape, len(rungs))))):
+        rung, size = rungs[level], max(1, _CHUNK_VALUES // prod(grid))
+
+        def new_run(
+            stream: Noise, rung: Rung = rung, size: int = size, pool: Tensor | None = pool, grid: tuple = grid
+        ) -> Chains:
+            return rung.start(size if pool is None else pool[stream.host.integers(len(pool), size=size)], grid, stream)
+
+        tether, steps, gap = match_by_feedback(
+            new_run, DURATION, _ROUNDS, _RIDGE + _NOISE / float(pixels[level]), noise, on_round
+        )
+        rungs[level] = replace(rung, tether=tether, steps=steps, gap=float(gap.square().mean().sqrt()))
+        if level:
+            count = min(max(2 * _ROUNDS, 2 * size), 128)
+            pool = climb(rungs[level], count if pool is None else pool[torch.arange(count) % len(pool)], grid, noise)
+    return Ladder(rungs)
