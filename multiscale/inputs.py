@@ -189,10 +189,8 @@ class Given:
             mask = np.asarray(mask.cpu() if isinstance(mask, Tensor) else mask)
             if channel_axis is not None and mask.ndim == ndim:
                 mask = np.expand_dims(mask, channel_axis)
-            if (
-                not np.isin(mask, (0, 1)).all()
-                or (mask.shape != values.shape[max(values.ndim - mask.ndim, 0) :]
-                and 1 not in mask.shape)
+            if not np.isin(mask, (0, 1)).all() or (
+                mask.shape != values.shape[max(values.ndim - mask.ndim, 0) :] and 1 not in mask.shape
             ):
                 raise ValueError(
                     f"the mask must be true or false at each pixel of shape {values.shape}, and has shape {mask.shape}"

@@ -22,4 +22,4 @@ def lognormal_maps():
 
 @pytest.fixture(scope="session")
 def lognormal_model(lognormal_maps):
-    return ms.fit(lognormal_maps, seed=0)
+    return ms.fit(lognormal_maps, terms="local", seed=0)

@@ -7,11 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from multiscale.analysis.statistics import BY_LEVEL, BY_OCTAVE, QUANTILES
+
 if TYPE_CHECKING:
     from multiscale.analysis.report import Report
 
 _GAUSSIAN = {"sparsity": np.pi / 2, "tails": 3.0}
-_LABELS = {"power": "E d²", "sparsity": "E d² / (E |d|)²", "tails": "E d⁴ / (E d²)²"}
+_LABELS = {
+    "power": "E d²",
+    "sparsity": "E d² / (E |d|)²",
+    "tails": "E d⁴ / (E d²)²",
+    "clustering": "second over first modulus",
+    "alignment": "parallel over crossed",
+}
 
 
 def show_field(axis: Axes, field: NDArray, title: str, limits: NDArray) -> None:
@@ -25,24 +33,28 @@ def show_field(axis: Axes, field: NDArray, title: str, limits: NDArray) -> None:
 
 
 def plot_report(report: "Report") -> Figure:
-    """Two examples and the histograms above; the statistics by octave below."""
-    figure, gauge = Figure(figsize=(12, 7.5), layout="constrained"), report.gauge
-    top, bottom = figure.subplots(2, 3)
-    limits = np.quantile(report.examples[1], (0.001, 0.999))
-    edges = gauge.mean + gauge.deviation * gauge.edges
-    sets = ("real", report.real, report.examples[1]), ("synthetic", report.synthetic, report.examples[0])
-    for axis, (label, statistics, example) in zip(top, sets, strict=False):
+    """Two examples and the histograms, then the statistics by octave and by level."""
+    figure, gauge = Figure(figsize=(14, 10), layout="constrained"), report.gauge
+    first, second, marginal, *others, spare = figure.subplots(3, 4).flat
+    spare.remove()
+    panels = dict(zip(BY_OCTAVE + BY_LEVEL, others, strict=True))
+    limits, edges = np.quantile(report.examples[1], (0.001, 0.999)), gauge.mean + gauge.deviation * gauge.edges
+    sets = (first, "real", report.real, report.examples[1]), (second, "synthetic", report.synthetic, report.examples[0])
+    for axis, label, statistics, example in sets:
         show_field(axis, example, label, limits)
         density, error = (part / np.diff(edges) for part in statistics["histogram"])
-        top[2].errorbar((edges[1:] + edges[:-1]) / 2, np.where(density > 0, density, np.nan), error, label=label)
-        for panel, name in zip(bottom, _LABELS, strict=True):
-            panel.errorbar(gauge.wavelengths, *statistics[name], marker=".", capsize=2, label=label)
-    top[2].set(title="marginal", xlabel="value", ylabel="density", yscale="log")
-    top[2].legend()
-    for panel, (name, formula) in zip(bottom, _LABELS.items(), strict=True):
-        panel.set_xscale("log", base=2)
-        panel.set(title=f"{name} by octave", xlabel="wavelength (pixels)", ylabel=formula)
+        marginal.errorbar((edges[1:] + edges[:-1]) / 2, np.where(density > 0, density, np.nan), error, label=label)
+        for name, panel in panels.items():
+            places = 2.0 ** np.arange(1, len(statistics[name].value) + 1) if name in BY_OCTAVE else QUANTILES
+            panel.errorbar(places, *statistics[name], marker=".", capsize=2)
+    marginal.set(title="marginal", xlabel="value", ylabel="density", yscale="log")
+    marginal.legend()
+    for name, panel in panels.items():
+        panel.set(title=name, xlabel="level (quantile of the real fields)", ylabel=_LABELS.get(name, "a pixel"))
+        if name in BY_OCTAVE:
+            panel.set_xscale("log", base=2)
+            panel.set_xlabel("wavelength (pixels)")
         if name in _GAUSSIAN:
             panel.legend(handles=[panel.axhline(_GAUSSIAN[name], color="0.5", linestyle=":", label="Gaussian")])
-    bottom[0].set_yscale("log")
+    panels["power"].set_yscale("log")
     return figure

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from multiscale.analysis.statistics import Estimate, Gauge, measure
+from multiscale.analysis.statistics import BY_LEVEL, BY_OCTAVE, QUANTILES, SHAPE_VALUES, Estimate, Gauge, measure
+from multiscale.analysis.structure import copy_score
 from multiscale.inputs import Fields
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BINS = 60
-_BY_OCTAVE = "power", "sparsity", "tails"
 
 
 class Row(NamedTuple):
@@ -43,6 +43,7 @@ class Report:
     real: dict[str, Estimate]
     gauge: Gauge
     examples: tuple[NDArray, NDArray]
+    copy: float  # See `structure.copy_score`.
 
     @property
     def total_variation(self) -> float:
@@ -55,21 +56,31 @@ class Report:
         rows = []
         for name, estimate in self.synthetic.items():
             numbers = np.array([*estimate, *self.real[name]])
-            if name in _BY_OCTAVE:
-                labels = (f"{name} at {wavelength:g} px" for wavelength in self.gauge.wavelengths)
-                rows += [Row(label, *line) for label, line in zip(labels, numbers.T.tolist(), strict=True)]
+            if name in BY_OCTAVE + BY_LEVEL:
+                places = (
+                    [f"at {w:g} px" for w in self.gauge.wavelengths]
+                    if name in BY_OCTAVE
+                    else [f"above {q}" for q in QUANTILES]
+                )
+                rows += [Row(f"{name} {place}", *line) for place, line in zip(places, numbers.T.tolist(), strict=False)]
             elif numbers.ndim == 1:
                 rows.append(Row(name, *numbers.tolist()))
         return rows
 
     def __repr__(self) -> str:
-        lines = [f"{'':22}{'synthetic':>11}{'':12}{'real':>11}{'':12}{'gap / error':>11}"]
+        lines = [f"{'':26}{'synthetic':>11}{'':12}{'real':>11}{'':12}{'gap / error':>11}"]
         lines += [
-            f"{row.name:22}{row.synthetic:11.4g} ± {row.synthetic_error:<9.2g}"
+            f"{row.name:26}{row.synthetic:11.4g} ± {row.synthetic_error:<9.2g}"
             f"{row.real:11.4g} ± {row.real_error:<9.2g}{row.gap:+11.1f}"
             for row in self.rows
         ]
-        return "\n".join([*lines, f"total variation between the histograms: {self.total_variation:.4f}"])
+        return "\n".join(
+            [
+                *lines,
+                f"total variation between the histograms: {self.total_variation:.4f}",
+                f"largest correlation with a real field (1 for a copy): {self.copy:.3f}",
+            ]
+        )
 
     def plot(self) -> "Figure":
         """An example of each set, and the statistics with bars of one standard error."""
@@ -79,7 +90,7 @@ class Report:
 
 
 def compare(synthetic: Any, real: Any, ndim: int = 2, periodic: bool | None = None) -> Report:
-    """Compare the marginals and, octave by octave, the power, sparsity and tails of two sets of fields.
+    """Compare two sets of fields: marginals, spectra, sparsity, scattering, shapes, and a check for copies.
 
     The sets may differ in number and size. By default they count as periodic only if both wrap around.
     """
@@ -91,6 +102,9 @@ def compare(synthetic: Any, real: Any, ndim: int = 2, periodic: bool | None = No
     if side < 2:
         raise ValueError("the fields have an axis of length 1: drop it, and set ndim to the number that remain")
     edges = (np.linspace(least, most, _BINS + 1) - mean) / deviation
-    gauge = Gauge(mean, deviation, edges, side.bit_length() - 1)
+    samples = [fields.spread(SHAPE_VALUES) for fields in sets]
+    gauge = Gauge(
+        mean, deviation, edges, side.bit_length() - 1, (np.quantile(samples[1], QUANTILES) - mean) / deviation
+    )
     made, seen = (measure(fields, gauge, periodic) for fields in sets)
-    return Report(made, seen, gauge, (sets[0].read(slice(1))[0].copy(), sets[1].read(slice(1))[0].copy()))
+    return Report(made, seen, gauge, (samples[0][0].copy(), samples[1][0].copy()), copy_score(*samples))

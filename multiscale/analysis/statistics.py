@@ -4,8 +4,9 @@ Every statistic is a function of spatial means. The means are taken over *units*
 fields or, where those are few, blocks of them, and the errors come from leaving one unit out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -13,9 +14,15 @@ import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
 
+from multiscale.analysis.structure import excursions, scattering
+from multiscale.fields.spectra import wavenumbers
 from multiscale.inputs import Fields
 from samplers.cpu import thread_map
 
+QUANTILES = (0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
+BY_OCTAVE = "power", "sparsity", "tails", "clustering", "alignment"
+BY_LEVEL = "perimeter", "Euler number", "peaks"
+SHAPE_VALUES = 2**20
 _FEWEST_UNITS = 8
 
 
@@ -34,6 +41,11 @@ class Gauge:
     deviation: float
     edges: NDArray  # Of the histogram's bins, in deviations from the mean.
     octaves: int
+    levels: NDArray  # The real fields' `QUANTILES`, in the same unit.
+
+    def standardised(self, x: NDArray) -> NDArray:
+        """In deviations from the mean, in float64."""
+        return (x - np.float64(self.mean)) / self.deviation
 
     @property
     def wavelengths(self) -> NDArray:
@@ -41,50 +53,65 @@ class Gauge:
         return 2.0 ** np.arange(1, self.octaves + 1)
 
 
-def octave_filters(shape: tuple[int, ...], octaves: int, periodic: bool) -> NDArray:
-    """Isotropic windows, cosines in log |k|, whose squares add up to 1. The first takes in all finer modes.
-
-    They multiply the real FFT of periodic fields, and the cosine transform of others.
-    """
-    if periodic:
-        axes = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
-    else:
-        axes = [np.arange(side) / (2 * side) for side in shape]
-    frequency = np.sqrt(sum(f**2 for f in np.meshgrid(*axes, indexing="ij", sparse=True)))
-    position = -np.log2(2 * np.clip(frequency, 1e-30, 0.5))
+def octave_windows(radius: NDArray, octaves: int) -> NDArray:
+    """Cosines in log |k|, whose squares add up to 1. The first takes in all finer modes."""
+    position = np.log2(np.pi / np.clip(radius, 1e-30, np.pi))
     return np.stack([np.sin(np.pi / 2 * np.maximum(1 - np.abs(position - j), 0)) for j in range(octaves)])
 
 
-def _unit_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDArray]:
-    ndim = len(fields.shape)
-    axes, filters = tuple(range(-ndim, 0)), octave_filters(fields.shape, gauge.octaves, periodic)
-    pieces = min(int(np.ceil((_FEWEST_UNITS / fields.count) ** (1 / ndim))), *fields.shape)
-    cuts = [[slice(n * i // pieces, n * (i + 1) // pieces) for i in range(pieces)] for n in fields.shape]
-    blocks = list(product(*cuts))
+def _blocks(count: int, shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
+    pieces = min(int(np.ceil((_FEWEST_UNITS / count) ** (1 / len(shape)))), *shape)
+    return list(product(*([slice(n * i // pieces, n * (i + 1) // pieces) for i in range(pieces)] for n in shape)))
 
-    def means(*maps: NDArray) -> NDArray:
-        return np.stack([np.concatenate([m[:, *block].mean(axes) for block in blocks]) for m in maps], 1)
+
+def _means(blocks: list[tuple[slice, ...]], *maps: NDArray) -> NDArray:
+    axes = tuple(range(1, maps[0].ndim))
+    return np.stack([np.concatenate([m[:, *block].mean(axes) for block in blocks]) for m in maps], 1)
+
+
+def _joined(parts: Iterable[dict[str, NDArray]]) -> dict[str, NDArray]:
+    parts = list(parts)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _moment_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDArray]:
+    """Over all the fields. Those with edges are filtered in the cosine basis, which mirrors them."""
+    shape, blocks = fields.shape, _blocks(fields.count, fields.shape)
+    axes, means = tuple(range(-len(shape), 0)), partial(_means, blocks)
+    radius = wavenumbers(shape, half=True) if periodic else wavenumbers(tuple(2 * n for n in shape))[*map(slice, shape)]
+    windows, bins = octave_windows(radius, gauge.octaves), (len(gauge.edges) - 1, (gauge.edges[0], gauge.edges[-1]))
 
     def measure(rows: slice) -> dict[str, NDArray]:
-        x = (fields.read(rows) - np.float64(gauge.mean)) / gauge.deviation
+        x = gauge.standardised(fields.read(rows))
         spectrum = scipy.fft.rfftn(x, axes=axes) if periodic else scipy.fft.dctn(x, axes=axes)
         bands = []
-        for window in filters:
+        for window in windows:
             part = spectrum * window
-            band = scipy.fft.irfftn(part, fields.shape) if periodic else scipy.fft.idctn(part, axes=axes)
+            band = scipy.fft.irfftn(part, shape) if periodic else scipy.fft.idctn(part, axes=axes)
             bands.append(means(np.abs(band), square := band * band, square * square))
-        inner = np.clip(x, gauge.edges[0], gauge.edges[-1])
-        bins = len(gauge.edges) - 1, (gauge.edges[0], gauge.edges[-1])
+        inner, square = np.clip(x, *bins[1]), x * x
         counts = [np.histogram(field[block], *bins)[0] / field[block].size for block in blocks for field in inner]
-        square = x * x
-        return {
-            "powers": means(x, square, square * x, square * square),
-            "bands": np.stack(bands, 1),
-            "bins": np.array(counts),
-        }
+        powers = means(x, square, square * x, square * square)
+        return {"powers": powers, "bands": np.stack(bands, 1), "bins": np.array(counts)}
 
-    parts = list(thread_map(measure, fields.chunks()))
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return _joined(thread_map(measure, fields.chunks()))
+
+
+def _shape_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDArray]:
+    """Over a part of the fields, since these cost far more."""
+    sample = fields.spread(SHAPE_VALUES)
+    means, rim = partial(_means, _blocks(len(sample), fields.shape)), [0 if periodic else n // 8 for n in fields.shape]
+    padded = tuple(n + 2 * r for n, r in zip(fields.shape, rim, strict=True))
+    inside = [slice(r, r + n) for n, r in zip(fields.shape, rim, strict=True)]
+    windows = octave_windows(wavenumbers(padded), max(2, gauge.octaves - 2))
+
+    def measure(values: NDArray) -> dict[str, NDArray]:
+        x = gauge.standardised(values)
+        mirrored = np.pad(x, [(0, 0), *zip(rim, rim, strict=True)], "symmetric")
+        moduli = scattering(mirrored, windows, lambda *maps: means(*(m[:, *inside] for m in maps)))
+        return {"sets": excursions(x, gauge.levels, means), "moduli": moduli}
+
+    return _joined(thread_map(measure, np.array_split(sample, min(len(sample), 4))))
 
 
 def jackknife(units: NDArray, statistic: Callable[[NDArray], NDArray]) -> Estimate:
@@ -104,12 +131,15 @@ def _shape_of_marginal(powers: NDArray) -> NDArray:
 
 
 def measure(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, Estimate]:
-    """The marginal's "mean", "deviation", "skewness", "kurtosis" and "histogram", and three by octave.
+    """The marginal's "mean", "deviation", "skewness", "kurtosis" and "histogram", and curves.
 
     For the field's part d in an octave, "power" is E d², "sparsity" E d² / (E |d|)² and "tails"
-    E d⁴ / (E d²)². A Gaussian field has sparsity π/2 and tails 3.
+    E d⁴ / (E d²)². A Gaussian field has sparsity π/2 and tails 3. By octave too, from the
+    scattering moduli: "clustering" is the second-order modulus over the first, and "alignment" is
+    the second-order one at the same angle over that at a right angle. For the set above each level,
+    a pixel: "perimeter", "Euler number" and "peaks".
     """
-    units, size = _unit_means(fields, gauge, periodic), gauge.deviation
+    units, size = _moment_means(fields, gauge, periodic) | _shape_means(fields, gauge, periodic), gauge.deviation
     marginal = jackknife(units["powers"], lambda m: _shape_of_marginal(m) * (size, size, 1, 1) + (gauge.mean, 0, 0, 0))
     names = "mean", "deviation", "skewness", "kurtosis"
     return {
@@ -118,4 +148,7 @@ def measure(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, Estimate]
         "power": jackknife(units["bands"], lambda m: m[..., 1] * size**2),
         "sparsity": jackknife(units["bands"], lambda m: m[..., 1] / m[..., 0] ** 2),
         "tails": jackknife(units["bands"], lambda m: m[..., 2] / m[..., 1] ** 2),
+        "clustering": jackknife(units["moduli"], lambda m: m[..., 1:].mean(-1) / m[..., 0]),
+        "alignment": jackknife(units["moduli"], lambda m: m[..., 1] / m[..., 2]),
+        **{name: jackknife(units["sets"][..., i], lambda m: m) for i, name in enumerate(BY_LEVEL)},
     }

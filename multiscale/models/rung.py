@@ -83,7 +83,11 @@ class RungEnergy(Energy):
     def __call__(self, x: Tensor) -> Tensor:
         centred = x - self.rung.mean
         gaussian = (centred * self.precision(centred)).flatten(1).sum(1, dtype=torch.float64) / 2
-        return gaussian + _WALL / 2 * squared_norm(self._excess(x)) + prod(x.shape[2:]) * self.tether.energy(self.rung.gaps(x)).double()
+        return (
+            gaussian
+            + _WALL / 2 * squared_norm(self._excess(x))
+            + prod(x.shape[2:]) * self.tether.energy(self.rung.gaps(x)).double()
+        )
 
     def gradient(self, x: Tensor) -> Tensor:
         with torch.enable_grad():

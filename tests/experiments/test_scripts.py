@@ -13,7 +13,7 @@ def run(script, *arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("script", ["demo", "critical_slowing_down"])
+@pytest.mark.parametrize("script", ["demo", "critical_slowing_down", "recover_phi4", "side_by_side"])
 def test_experiments_draw_their_figures(script, tmp_path):
     result = run(script, "--out", tmp_path)
     assert result.returncode == 0, result.stderr
