@@ -18,11 +18,13 @@ from samplers.noise import Noise
 
 _STIFFNESS = 4.0  # The tether's curvature, in coordinates where the target has unit variance.
 _SLACK = 0.5  # The squared gap, in the tether's metric, beyond which its pull stops growing.
-_GAIN = 0.1  # Of θ, for each unit of the chains' time.
+_GAIN = 0.14  # Of θ, for each unit of the chains' time.
 _STEPS_A_UNIT = range(4, 17)  # Of time. More are taken if the chains heat up, which is how a step fails.
 _TOO_HOT, _BOILING = 1.03, 1.25
 _REDUNDANCY = 0.01  # Damps differences between features that are nearly the same.
-_WARINESS = 0.005  # The weight of the prior that outliers have about the energy of the data.
+_WARINESS = 0.002  # The weight of the prior that outliers have about the energy of the data.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _AVERAGED = 5, 16, 3
+_SETTLED = 0.08  # The change of the whitened force in a round.
 _TWINS = 2
 
 
@@ -66,12 +68,11 @@ class Feedback(NamedTuple):
 def match_by_feedback(
     new_run: Callable[[Noise], Run],
     duration: int,
-    rounds: int,
     ridge: float,
     noise: Noise,
     on_round: Callable[[], object] = lambda: None,
 ) -> Feedback:
-    """Fit a tether over `rounds` runs of `duration`.
+    """Fit a tether over runs of `duration`, until θ stops drifting.
 
     Runs restart as sampling does, so θ also makes up for chains that are too short to mix. `ridge`
     is a Gaussian prior on θ: it bounds θ along combinations of features that no sample can match.
@@ -80,37 +81,43 @@ def match_by_feedback(
     for _ in range(2):
         _advance(runs, None, _STEPS_A_UNIT[0])
     gram = first_gram = _gram(runs)
-    theta, steps, settled = torch.zeros_like(gram[0]), _STEPS_A_UNIT[0], []
     outliers = runs[0].outliers()
     prior = ridge * torch.eye(len(gram), device=gram.device) + _WARINESS * outliers.T @ outliers
-    turn, redundancy = 0, _REDUNDANCY
-    while turn < rounds:
+    theta, steps, redundancy = torch.zeros_like(gram[0]), _STEPS_A_UNIT[0], _REDUNDANCY
+    history: list[tuple[Tensor, Tensor]] = []
+    while len(history) < _MOST_ROUNDS:
         runs = [new_run(stream) for stream in noise.spawn(_TWINS)]
-        damping = prior + redundancy * gram.diagonal().diag()
-        metric = _STIFFNESS * torch.linalg.inv(gram.double() + damping).to(gram.dtype)
-        late, tether = 2 * turn >= rounds, Tether(theta, metric)
-        for time in range(duration):
-            gap, heat = _advance(runs, tether, steps)
-            # At first the chains turn their start's surplus energy into heat.
-            if 3 * time >= duration:
-                if not heat < _BOILING:
-                    break
-                pull = tether.pull(gap - prior @ tether.theta)
-                tether = Tether(tether.theta + _GAIN / (1 + late) * pull, metric)
+        damped = gram + prior + redundancy * gram.diagonal().diag()
+        metric = _STIFFNESS * torch.linalg.inv(damped.double()).to(gram.dtype)
+        tether, gap, heat = _round(runs, Tether(theta, metric), prior, duration, steps)
         if not heat < _BOILING:
             if steps >= _STEPS_A_UNIT[-1]:
                 raise FitError("the chains diverge at every step size: features must be finite and smooth")
             steps, redundancy = min(steps + 2, _STEPS_A_UNIT[-1]), 2 * redundancy
             continue
-        theta, turn, steps = tether.theta, turn + 1, min(steps + int(heat > _TOO_HOT), _STEPS_A_UNIT[-1])
-        if late:
-            settled.append((theta, gap))
-        elif turn % 2:
+        theta, steps = tether.theta, min(steps + int(heat > _TOO_HOT), _STEPS_A_UNIT[-1])
+        history.append((theta, gap))
+        on_round()
+        if len(history) >= _FEWEST_ROUNDS:
+            drift = (theta - history[-1 - _AVERAGED][0]) / _AVERAGED
+            if drift @ gram @ drift < _SETTLED**2:
+                break
+        if len(history) in (1, 3, 7):
             # Sampling passes through both the start and the end, so the tether must be stable at both.
             gram = (first_gram + _gram(runs)) / 2
-        on_round()
-    theta, gap = (torch.stack(part).mean(0) for part in zip(*settled, strict=True))
+    theta, gap = (torch.stack(part).mean(0) for part in zip(*history[-_AVERAGED:], strict=True))
     return Feedback(Tether(theta, metric), steps, gap)
+
+
+def _round(runs: list[Run], tether: Tether, prior: Tensor, duration: int, steps: int) -> tuple[Tether, Tensor, Tensor]:
+    """One run, in whose later part θ integrates the pull. Returns the tether, and the last gap and heat."""
+    for time in range(duration):
+        gap, heat = _advance(runs, tether, steps)
+        if 2 * time >= duration:  # Until then, the chains turn their start's surplus energy into heat.
+            if not heat < _BOILING:
+                break
+            tether = tether._replace(theta=tether.theta + _GAIN * tether.pull(gap - prior @ tether.theta))
+    return tether, gap, heat
 
 
 def _advance(runs: list[Run], tether: Tether | None, steps: int) -> tuple[Tensor, Tensor]:

@@ -3,13 +3,13 @@
 The wavelets are the first and second derivatives of Gaussians at two widths. They are steerable, so
 the sums over angles of a scattering transform reduce to invariants of three tensors: the gradient g,
 the Hessian H, and the structure tensor S, which is g·gᵀ blurred. Each term is a *density*, one value
-a pixel, that grows no faster than x². Fields have shape (n, channels, *space) throughout.
+a pixel. Fields have shape (n, channels, *space) throughout.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
-from itertools import combinations, product
+from functools import cached_property, lru_cache, reduce
+from itertools import chain, combinations, combinations_with_replacement, product
 from math import prod
 from typing import NamedTuple
 
@@ -24,8 +24,9 @@ Term = Callable[[Tensor], Tensor]
 _WIDTHS = (0.5, 1.2)  # Of the wavelets' Gaussians, in pixels.
 _WINDOWS = (1.5, 3.0)  # Of the structure tensor's blur.
 _SOFTENINGS = (0.02, 0.25)  # The range of what is added under each root and logarithm.
-_LEVELS = (-1.6, -0.8, 0.0, 0.8, 1.6, 2.5)  # Of the excursion sets, in deviations.
-_TAILS = (-2.7, 3.2, 4.0)
+_LEVELS = (-1.7, -1.0, -0.5, 0.0, 0.5, 1.0, 1.7)  # Of the excursion sets, in deviations.
+_TAILS = (-2.7, 2.5, 3.2, 4.0)
+_ROUNDING = 0.1  # Of the minimum of two neighbours, relative to the quiet increments.
 _RINGS = 4  # Half an octave apart.
 _ANGLES = 6
 
@@ -45,12 +46,10 @@ def _sum(parts: Iterator[Tensor]) -> Tensor:
 
 
 def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
-    return _sum(a * b for a, b in zip(first, second, strict=True))
-
-
-def _cubed(size: Tensor) -> Tensor:
-    """size³, turning into a square far out. It keeps the variance from gathering in a few spikes."""
-    return size**3 / (1 + size / 8)
+    total = first[0] * second[0]
+    for a, b in zip(first[1:], second[1:], strict=True):
+        total = torch.addcmul(total, a, b)
+    return total
 
 
 class _Bank(NamedTuple):
@@ -59,7 +58,7 @@ class _Bank(NamedTuple):
     wavelets: Tensor  # (width, component, ...): the gradient, the Laplacian, then the Hessian's deviator.
     windows: Tensor
     sectors: Tensor  # Narrow bands of radius and direction, for the spectrum.
-    parseval: Tensor  # (mode, sector): from |FFT|² to the mean square in each sector.
+    parseval: Tensor  # (mode and part, sector): from the FFT's squares to the mean square in each sector.
 
 
 @lru_cache(maxsize=16)
@@ -79,11 +78,28 @@ def _bank(shape: tuple[int, ...], device: torch.device) -> _Bank:
     angles = np.pi * np.arange(_ANGLES) / _ANGLES
     directions, sharpness = (np.c_[np.sin(angles), np.cos(angles)], 7) if ndim == 2 else (np.eye(ndim), 1)
     lobes = [np.abs(sum(c * part for c, part in zip(d, k, strict=True)) / safe) ** sharpness for d in directions]
-    sectors = np.stack([ring * lobe for ring, lobe in product(rings, lobes)])
+    # The grid favours its axes, in a narrower range of angles than the lobes resolve.
+    axes = [np.hypot(*rings[ring : ring + 2]) * np.abs(part / safe) ** 30 for ring in (0, 2) for part in k if ndim == 2]
+    sectors = np.stack([ring * lobe for ring, lobe in product(rings, lobes)] + axes)
     copies = np.where((k[-1] > 0) & (k[-1] < np.pi - 1e-9), 2, 1)
-    parseval = (sectors**2 * copies / prod(shape) ** 2).reshape(len(sectors), -1).T
+    parseval = (sectors**2 * copies / prod(shape) ** 2).reshape(len(sectors), -1).T.repeat(2, 0)
     real = (torch.tensor(part, dtype=torch.float32, device=device) for part in (windows, sectors, parseval))
     return _Bank(torch.tensor(wavelets, dtype=torch.complex64, device=device), *real)
+
+
+class Units(NamedTuple):
+    """For each channel. The first four are in the field's values, and the others relative to its deviation."""
+
+    mean: Tensor
+    deviation: Tensor
+    least: Tensor
+    most: Tensor
+    increment: Tensor
+    slope: Tensor
+    bend: Tensor
+    wide_slope: Tensor
+    wide_bend: Tensor
+    softening: Tensor
 
 
 class _Band(NamedTuple):
@@ -100,8 +116,8 @@ class _Band(NamedTuple):
 class ScatteringTerms:
     """The terms of fields with `ndim` axes of space.
 
-    `units` (6 + …, channels) holds what `measure_units` found on the data. Without `oriented`, only
-    the terms on pixels, increments and the spectrum remain. `custom` are the user's own densities.
+    `units` is what `measure_units` found on the data. Without `oriented`, only the terms on pixels,
+    increments and the spectrum remain. `custom` are the user's own densities.
     """
 
     ndim: int
@@ -109,95 +125,102 @@ class ScatteringTerms:
     oriented: bool = True
     custom: tuple[Term, ...] = ()
 
+    @cached_property
+    def unit(self) -> Units:
+        """The rows of `units` by name, shaped to broadcast against fields."""
+        return Units(*self.units.view(*self.units.shape, *(1,) * self.ndim))
+
     @property
     def _space(self) -> tuple[int, ...]:
         return tuple(range(-self.ndim, 0))
 
-    def unit(self, row: int) -> Tensor:
-        """A row of `units`, shaped to broadcast against fields."""
-        return self.units[row].view(-1, *(1,) * self.ndim)
-
     def means(self, x: Tensor, weights: Tensor | None = None, squares: bool = False) -> Tensor:
         """The mean of each density (n, k), or of its square. `weights` (n, 1, *space) must have mean 1."""
-        z = (x - self.unit(0)) / self.unit(1)
+        z, pixels = (x - self.unit.mean) * (1 / self.unit.deviation), prod(x.shape[2:])
         spectrum, bank = torch.fft.rfftn(z, dim=self._space), _bank(x.shape[2:], x.device)
-        densities = [*self._geometry(z), *self._across_channels(z), *self._custom(x)]
-        for window in bank.windows:  # Without these, the terms on pixels gather like values into large patches.
-            blurred = self._filtered(spectrum * window, z)
-            size = (blurred * blurred + 0.25).sqrt()
-            densities += [blurred * blurred, blurred * size, _cubed(size)]
-        if self.oriented:
-            densities += self._oriented(z, spectrum, bank)
-        plain = weights is None and not squares
-        if not plain:
-            densities += (self._filtered(spectrum * sector, x) ** 2 for sector in bank.sectors)
-            densities = [(d**2 if squares else d) * (1 if weights is None else weights) for d in densities]
-        means = [density.mean(self._space) for density in densities]
-        if plain:
-            means.append((torch.view_as_real(spectrum).square().sum(-1).flatten(2) @ bank.parseval).mT.flatten(1))
-        return torch.cat(means, 1)
+        oriented = self._oriented(z, spectrum, bank) if self.oriented else ()
+        densities = chain(self._geometry(z), self._blurred(z, spectrum, bank), oriented, self._custom(x))
+        if weights is None and not squares:
+            # Sums, unlike means, pass their gradient back without filling an array.
+            sums = torch.cat([density.sum(self._space) for density in densities], 1)
+            power = torch.view_as_real(spectrum).square().flatten(2)
+            return torch.cat([sums / pixels, (power @ bank.parseval).mT.flatten(1)], 1)
+        densities = chain(densities, (self._filtered(spectrum * sector, x) ** 2 for sector in bank.sectors))
+        weights = x.new_ones(()) if weights is None else weights
+        return torch.cat([(weights * (d * d if squares else d)).mean(self._space) for d in densities], 1)
 
     def _filtered(self, spectrum: Tensor, like: Tensor) -> Tensor:
         return torch.fft.irfftn(spectrum, like.shape[-self.ndim :])
 
     def _geometry(self, z: Tensor) -> Iterator[Tensor]:
-        """Increments and, at several levels, the Minkowski functionals of the set above the level."""
-        steps = [(z - z.roll(1, axis)) / self.unit(2) for axis in self._space]
-        squares = [step * step for step in steps]
+        """Values, increments and, at several levels, the Minkowski functionals of the set above the level."""
+        soft, square = self.unit.softening, z * z
+        size = (square + 1).sqrt()
+        yield from (z, square, z * size, square * size, *self._across_channels(z))
+        scaled = z * (1 / self.unit.increment)
+        squares = [(scaled - scaled.roll(1, axis)).square() + soft / self.ndim for axis in self._space]
         total = _sum(iter(squares))
-        soft = self.unit(7)
-        yield from (total, (total + soft).log(), _sum((s + soft / 2).sqrt() for s in squares))
+        step = total.sqrt()
+        yield from (total, total.log(), total * step, _sum(part.sqrt() for part in squares))
         # The Euler characteristic counts pixels − edges + squares, each by the least of its corners.
-        cells, softening = [(z, 1)], soft / 2 * self.unit(2) ** 2
+        cells, rounding = [(3 * z, 1)], soft * (_ROUNDING * 3 * self.unit.increment) ** 2
         for axis in self._space:
             for least, sign in list(cells):
-                other = least.roll(1, axis)
-                cells.append(((least + other - ((least - other) ** 2 + softening).sqrt()) / 2, -sign))
+                half = (least.roll(1, axis) - least) * 0.5
+                cells.append((least + half - torch.addcmul(rounding, half, half).sqrt(), -sign))
         for level in _LEVELS:
-            area = euler = (1.5 * (z - level)).tanh()
+            area = euler = (cells[0][0] - 3 * level).sigmoid()
             for least, sign in cells[1:]:
-                euler = euler.add((1.5 * (least - level)).tanh(), alpha=sign)
+                euler = euler.add((least - 3 * level).sigmoid(), alpha=sign)
             yield from (area, euler)
         for level in _TAILS:  # A warp magnifies these rare values most.
-            area = (3 * (z - level)).sigmoid()
-            yield from (area, area * (total + soft).sqrt())
-        square = z * z
-        yield from (z, square, z * (square + 1).sqrt(), _cubed((square + 1).sqrt()), _cubed((total + soft).sqrt()))
+            area = (cells[0][0] - 3 * level).sigmoid()
+            yield from (area, area * step)
+
+    def _blurred(self, z: Tensor, spectrum: Tensor, bank: _Bank) -> Iterator[Tensor]:
+        """Without these, the terms on values would gather like values into large patches."""
+        blurred = self._filtered(spectrum * bank.windows[-1], z)
+        square = blurred * blurred
+        size = (square + 0.25).sqrt()
+        yield from (square, blurred * size, square * size)
 
     def _oriented(self, z: Tensor, spectrum: Tensor, bank: _Bank) -> Iterator[Tensor]:
-        ndim, bands, soft = self.ndim, [], self.unit(7)
-        level = (z / 1.5).tanh()
-        for index, (wavelets, window) in enumerate(zip(bank.wavelets, bank.windows, strict=True)):
-            units = self.units[[3 + 2 * index] * ndim + [4 + 2 * index] * (len(wavelets) - ndim)]
-            scaled = wavelets / units.T.reshape(*units.T.shape, *(1,) * ndim)
-            responses = self._filtered(spectrum[:, :, None] * scaled, z).unbind(2)
-            g, laplacian, shear = responses[:ndim], responses[ndim], responses[ndim + 1 :]
-            g2 = _dot(g, g)
-            outer = [_sum(w * g[i] * g[j] for (i, j), w in basis.items()) for basis in _deviators(ndim)]
-            trace, *deviator = self._filtered(torch.fft.rfftn(torch.stack([g2, *outer]), dim=self._space) * window, z)
-            trace = trace.clamp(min=0) + soft / 2
+        ndim, unit, bands = self.ndim, self.unit, []
+        soft, level = unit.softening, (z * (1 / 1.5)).tanh()
+        level2, sizes = level * level, ((unit.slope, unit.bend), (unit.wide_slope, unit.wide_bend))
+        for wavelets, window, reach, (g_size, h_size) in zip(bank.wavelets, bank.windows, _WINDOWS, sizes, strict=True):
+            g = [self._filtered(spectrum * (wavelet / g_size), z) for wavelet in wavelets[:ndim]]
+            laplacian, *shear = (self._filtered(spectrum * (wavelet / h_size), z) for wavelet in wavelets[ndim:])
+            outer = {(i, j): g[i] * g[j] for i, j in combinations_with_replacement(range(ndim), 2)}
+            g2 = _sum(outer[i, i] for i in range(ndim)) + soft
             shear2 = _dot(shear, shear) + soft if shear else soft
-            slope, bend, activity = (g2 + soft).sqrt(), (laplacian * laplacian + shear2).sqrt(), trace.sqrt()
-            band = _Band(slope, bend, activity, laplacian / bend, [part / trace for part in deviator])
+            h2 = torch.addcmul(shear2, laplacian, laplacian)
+            trace, *deviator = (
+                self._filtered(torch.fft.rfftn(part, dim=self._space) * window, z)
+                for part in (g2, *(_sum(w * outer[pair] for pair, w in basis.items()) for basis in _deviators(ndim)))
+            )
+            trace = trace.clamp(min=soft / 2)  # Rounding aside, it is at least `soft`.
+            slope, bend, activity, per_trace = g2.sqrt(), h2.sqrt(), trace.sqrt(), trace.reciprocal()
+            per_bend = bend.reciprocal()
+            band = _Band(slope, bend, activity, laplacian * per_bend, [part * per_trace for part in deviator])
             bands.append(band)
-            yield from (g2, slope, slope.log(), bend, bend.log(), slope * bend, _cubed(slope), _cubed(bend))
-            yield from (activity, laplacian * bend, band.roundness)
-            yield from (band.roundness * slope, level * slope, level * level * slope, level * bend)
-            if shear:
-                coherence, strain = (_dot(band.direction, band.direction) + 0.02).sqrt(), shear2.sqrt()
-                alignment = _dot(shear, band.direction) / bend
-                yield from (coherence, coherence**2, coherence * activity, level * coherence, strain)
-                yield from (band.roundness * strain, alignment, alignment * laplacian, alignment**2)
-                # Without these, filaments come out straight, and turn at corners.
-                turns = [d - d.roll(1, axis) for d, axis in product(band.direction, self._space)]
-                turning = _dot(turns, turns) * _WINDOWS[index] ** 2 + 0.01
-                yield from (turning, turning.sqrt(), turning.sqrt() * activity)
-            else:
+            yield from (g2, slope, g2.log(), g2 * slope, bend, h2.log(), h2 * bend, slope * bend, activity)
+            yield from (laplacian * bend, band.roundness, band.roundness * slope)
+            yield from (level * slope, level2 * slope, level * bend)
+            if not shear:
                 yield from (g[0] * slope, g[0] / slope)  # Time's arrow.
+                continue
+            coherence2, strain = _dot(band.direction, band.direction) + 0.02, shear2.sqrt()
+            coherence, alignment = coherence2.sqrt(), _dot(shear, band.direction) * per_bend
+            yield from (coherence, coherence2, coherence * activity, level * coherence, z * z * coherence, strain)
+            yield from (band.roundness * strain, alignment, alignment * laplacian, alignment * alignment)
+            if len(bands) == 1:  # Without these, filaments come out straight, and turn at corners.
+                turns = [part - part.roll(1, axis) for part, axis in product(band.direction, self._space)]
+                turning = _dot(turns, turns) + 0.01 / reach**2
+                yield from (turning, turning.sqrt())
         fine, wide = bands
-        yield from (fine.slope * wide.slope, fine.bend * wide.bend)
-        yield from (fine.bend * wide.activity, fine.roundness * wide.roundness)
-        yield from (fine.bend * wide.roundness, fine.roundness * wide.bend)
+        yield from (fine.slope * wide.slope, fine.bend * wide.bend, fine.bend * wide.activity)
+        yield from (fine.roundness * wide.roundness, fine.bend * wide.roundness, fine.roundness * wide.bend)
         if fine.direction:
             yield _dot(fine.direction, wide.direction)
         for maps in ((fine.slope,), (wide.activity,), (fine.roundness,), fine.direction):
@@ -223,7 +246,7 @@ class ScatteringTerms:
 
 
 def measure_units(x: Tensor, weights: Tensor) -> Tensor:
-    """For each channel: the mean and deviation, then the size of increments, and of g and H at each width."""
+    """The `Units` of fields, as a tensor (rows, channels)."""
     ndim = x.ndim - 2
     space = tuple(range(-ndim, 0))
 
@@ -244,4 +267,4 @@ def measure_units(x: Tensor, weights: Tensor) -> Tensor:
     seen = activity.transpose(0, 1)[:, weights[:, 0] > 0]
     extremes = (part.view_as(centre) for part in x.transpose(0, 1)[:, weights[:, 0] > 0].aminmax(dim=1))
     quiet = seen.kthvalue(1 + seen.shape[1] // 10).values.view_as(centre)
-    return torch.stack([centre, deviation, *sizes, (quiet / 2).clamp(*_SOFTENINGS), *extremes]).flatten(1)
+    return torch.stack([centre, deviation, *extremes, *sizes, (quiet / 2).clamp(*_SOFTENINGS)]).flatten(1)

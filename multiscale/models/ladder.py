@@ -26,8 +26,8 @@ _COARSEST = 12  # The least side of a rung.
 _SWITCHING_STAGES = 64
 _LARGEST_PILOT = {1: 2**15, 2: 256, 3: 48}  # The side of the fields that are drawn while fitting.
 _CHUNK_VALUES = 2**14
-_ROUNDS = 6
-_RIDGE, _NOISE = 0.003, 50  # The prior on θ is _RIDGE + _NOISE / pixels: firmer where the targets are noisy.
+_POOL = 12  # The fewest fields that a rung hands to the next while fitting.
+_RIDGE, _NOISE = 0.001, 50  # The prior on θ is _RIDGE + _NOISE / pixels: firmer where the targets are noisy.
 _FEWEST_PIXELS = 1000  # Of data, for a rung.
 _MIRROR = 16
 _EDGE = 2
@@ -162,10 +162,10 @@ def fit_ladder(
             return rung.start(size if pool is None else pool[stream.host.integers(len(pool), size=size)], grid, stream)
 
         tether, steps, gap = match_by_feedback(
-            new_run, DURATION, _ROUNDS, _RIDGE + _NOISE / float(pixels[level]), noise, on_round
+            new_run, DURATION, _RIDGE + _NOISE / float(pixels[level]), noise, on_round
         )
         rungs[level] = replace(rung, tether=tether, steps=steps, gap=float(gap.square().mean().sqrt()))
         if level:
-            count = min(max(2 * _ROUNDS, 2 * size), 128)
+            count = min(max(_POOL, 2 * size), 128)
             pool = climb(rungs[level], count if pool is None else pool[torch.arange(count) % len(pool)], grid, noise)
     return Ladder(rungs)

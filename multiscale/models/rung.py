@@ -19,8 +19,9 @@ from samplers import Energy, KineticLangevin
 from samplers.energy import Whitened, squared_norm
 from samplers.noise import Noise
 
-DURATION = 16  # Of a chain, in units where the Gaussian part oscillates with period 2π.
-_WALL = 10  # The curvature of the potential beyond the range of the data, where no term is measured.
+DURATION = 14  # Of a chain, in units where the Gaussian part oscillates with period 2π.
+_WALL = 20  # The curvature of the potential beyond the range of the data, where no term is measured.
+_WARMTH = 0.6  # Of the new waves at the start. Quiet regions shed surplus noise slowly, and active ones gain it fast.
 _FARTHEST = 10
 _OUTLIERS = ((0, 0.1), (0, 0.4), (-1.5, 0.1), (-1.5, 0.5), (1.5, 0.1), (1.5, 0.5), (0, 1.6), (0, 2.5))
 _MOBILE = np.pi / 4  # Longer waves than this move ever more slowly: the rungs above have placed them.
@@ -57,7 +58,7 @@ class Rung:
     @property
     def mean(self) -> Tensor:
         """Of each channel, shaped to broadcast against fields."""
-        return self.terms.unit(0)
+        return self.terms.unit.mean
 
     def start(self, coarse: Tensor | int, shape: tuple[int, ...], noise: Noise) -> "Chains":
         """Chains whose long waves come from `coarse`, and the rest from the Gaussian part.
@@ -66,12 +67,16 @@ class Rung:
         """
         count = coarse if isinstance(coarse, int) else len(coarse)
         law = self.law(shape)
-        x = self.mean + law.root(noise.normal(self.target.new_empty(count, len(self.mean), *shape)))
+        x = law.root(noise.normal(self.target.new_empty(count, len(self.mean), *shape)))
+        roots, origin = law.variances.sqrt(), (0,) * len(shape)
         if isinstance(coarse, int):
-            return Chains(RungEnergy(self, law.precision), x, law.root, noise)
-        x += resampled(coarse - resampled(x, coarse.shape[2:]), shape)
-        mobility = torch.from_numpy(np.minimum(wavenumbers(shape, half=True) / _MOBILE, 1) ** 3)[..., None]
-        return Chains(RungEnergy(self, law.precision), x, law.multiplier(law.variances.sqrt() * mobility), noise)
+            x += self.mean
+        else:
+            x = _WARMTH * x + resampled(coarse - _WARMTH * resampled(x, coarse.shape[2:]), shape)
+            roots *= torch.from_numpy(np.minimum(wavenumbers(shape, half=True) / _MOBILE, 1) ** 3)[..., None]
+        # The mean stays mobile on every rung, because every term on values depends on it.
+        roots[origin] = law.variances[origin].sqrt().minimum(self.terms.unit.deviation.min().cpu().double())
+        return Chains(RungEnergy(self, law.precision), x, law.multiplier(roots), noise)
 
 
 class RungEnergy(Energy):
@@ -95,13 +100,13 @@ class RungEnergy(Energy):
             gaps = self.rung.gaps(leaf)
         self.last_gaps = gaps.detach()
         weights = prod(x.shape[2:]) * (self.tether.theta + self.tether.pull(self.last_gaps))
-        wall = _WALL * self._excess(x) / self.rung.terms.unit(1)
+        wall = _WALL * self._excess(x) / self.rung.terms.unit.deviation
         return torch.autograd.grad(gaps, leaf, weights)[0] + self.precision(x - self.rung.mean) + wall
 
     def _excess(self, x: Tensor) -> Tensor:
         """How far each value is beyond the range of the data, in deviations."""
         terms = self.rung.terms
-        return (x - x.clamp(terms.unit(8), terms.unit(9))) / terms.unit(1)
+        return (x - x.clamp(terms.unit.least, terms.unit.most)) / terms.unit.deviation
 
 
 class Chains:
@@ -128,7 +133,7 @@ class Chains:
     def outliers(self) -> Tensor:
         """How the gaps change if the fields are made much flatter or rougher, about low or high values."""
         rung, x = self.energy.rung, self.fields
-        deviation = rung.terms.unit(1)
+        deviation = rung.terms.unit.deviation
         variants = (rung.mean + shift * deviation + factor * (x - rung.mean) for shift, factor in _OUTLIERS)
         return torch.stack([rung.gaps(variant).mean(0) for variant in variants]) - rung.gaps(x).mean(0)
 

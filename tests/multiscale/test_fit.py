@@ -98,7 +98,7 @@ def test_series_and_cubes(shape, crop):
 
 def test_a_very_smooth_field_is_preconditioned():
     x = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(8, 64, 64)), (0, 1.5, 1.5), mode="wrap")
-    model = ms.fit(x, seed=0)
+    model = ms.fit(x, terms="local", seed=0)
     assert model.scales[0].dynamics.spectral
     assert power_ratios(model.sample(32, seed=0), x)[1:4] == pytest.approx(1, abs=0.15)
 
