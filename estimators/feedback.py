@@ -20,7 +20,7 @@ _STIFFNESS = 4.0  # The tether's curvature, in coordinates where the target has 
 _SLACK = 0.5  # The squared gap, in the tether's metric, beyond which its pull stops growing.
 _GAIN = 0.14  # Of θ, for each unit of the chains' time.
 _STEPS_A_UNIT = range(4, 17)  # Of time. More are taken if the chains heat up, which is how a step fails.
-_TOO_HOT, _BOILING = 1.03, 1.25
+_TOO_HOT, BOILING = 1.03, 1.25
 _REDUNDANCY = 0.01  # Damps differences between features that are nearly the same.
 _WARINESS = 0.002  # The weight of the prior that outliers have about the energy of the data.
 _FEWEST_ROUNDS, _MOST_ROUNDS, _AVERAGED = 5, 16, 3
@@ -88,9 +88,9 @@ def match_by_feedback(
     while len(history) < _MOST_ROUNDS:
         runs = [new_run(stream) for stream in noise.spawn(_TWINS)]
         damped = gram + prior + redundancy * gram.diagonal().diag()
-        metric = _STIFFNESS * torch.linalg.inv(damped.double()).to(gram.dtype)
+        metric = _STIFFNESS * torch.linalg.inv(damped.double()).to(gram.dtype).contiguous()
         tether, gap, heat = _round(runs, Tether(theta, metric), prior, duration, steps)
-        if not heat < _BOILING:
+        if not heat < BOILING:
             if steps >= _STEPS_A_UNIT[-1]:
                 raise FitError("the chains diverge at every step size: features must be finite and smooth")
             steps, redundancy = min(steps + 2, _STEPS_A_UNIT[-1]), 2 * redundancy
@@ -114,7 +114,7 @@ def _round(runs: list[Run], tether: Tether, prior: Tensor, duration: int, steps:
     for time in range(duration):
         gap, heat = _advance(runs, tether, steps)
         if 2 * time >= duration:  # Until then, the chains turn their start's surplus energy into heat.
-            if not heat < _BOILING:
+            if not heat < BOILING:
                 break
             tether = tether._replace(theta=tether.theta + _GAIN * tether.pull(gap - prior @ tether.theta))
     return tether, gap, heat

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from samplers.energy import Energy, squared_norm
+from samplers.kernels.base import DivergenceError
 from samplers.kernels.kinetic import KineticLangevin
 from samplers.noise import Noise
 
@@ -40,5 +41,7 @@ def log_normaliser(energy: Energy, like: Tensor, step_size: float, stages: int, 
             z, momentum = kernel.advance(_Blend(energy, share), z, momentum, noise)
         works.append(work)
     out, back = works
+    if not (out + back).isfinite().all():
+        raise DivergenceError("the chains that estimate the normalising constant diverged")
     dissipation = (out + back).abs() / 2
     return like[0].numel() / 2 * math.log(2 * math.pi) - (out - back) / 2, (dissipation**2 + dissipation).sqrt()

@@ -52,6 +52,11 @@ def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
     return total
 
 
+def _cubed(square: Tensor, size: Tensor) -> Tensor:
+    """size³, turning into a square far out. It keeps the variance from gathering in a few spikes."""
+    return square * (size * (1 / 8)).tanh()
+
+
 class _Bank(NamedTuple):
     """Fourier multipliers on the half spectrum."""
 
@@ -149,6 +154,10 @@ class ScatteringTerms:
         weights = x.new_ones(()) if weights is None else weights
         return torch.cat([(weights * (d * d if squares else d)).mean(self._space) for d in densities], 1)
 
+    def sector_count(self, x: Tensor) -> int:
+        """How many of the terms, at the end, are the power of a channel in a sector of the spectrum."""
+        return len(_bank(x.shape[2:], x.device).sectors) * x.shape[1]
+
     def _filtered(self, spectrum: Tensor, like: Tensor) -> Tensor:
         return torch.fft.irfftn(spectrum, like.shape[-self.ndim :])
 
@@ -156,12 +165,12 @@ class ScatteringTerms:
         """Values, increments and, at several levels, the Minkowski functionals of the set above the level."""
         soft, square = self.unit.softening, z * z
         size = (square + 1).sqrt()
-        yield from (z, square, z * size, square * size, *self._across_channels(z))
+        yield from (z, square, z * size, _cubed(square, size), *self._across_channels(z))
         scaled = z * (1 / self.unit.increment)
         squares = [(scaled - scaled.roll(1, axis)).square() + soft / self.ndim for axis in self._space]
         total = _sum(iter(squares))
         step = total.sqrt()
-        yield from (total, total.log(), total * step, _sum(part.sqrt() for part in squares))
+        yield from (total, total.log(), _cubed(total, step), _sum(part.sqrt() for part in squares))
         # The Euler characteristic counts pixels − edges + squares, each by the least of its corners.
         cells, rounding = [(3 * z, 1)], soft * (_ROUNDING * 3 * self.unit.increment) ** 2
         for axis in self._space:
@@ -182,7 +191,7 @@ class ScatteringTerms:
         blurred = self._filtered(spectrum * bank.windows[-1], z)
         square = blurred * blurred
         size = (square + 0.25).sqrt()
-        yield from (square, blurred * size, square * size)
+        yield from (square, blurred * size, _cubed(square, size))
 
     def _oriented(self, z: Tensor, spectrum: Tensor, bank: _Bank) -> Iterator[Tensor]:
         ndim, unit, bands = self.ndim, self.unit, []
@@ -204,7 +213,17 @@ class ScatteringTerms:
             per_bend = bend.reciprocal()
             band = _Band(slope, bend, activity, laplacian * per_bend, [part * per_trace for part in deviator])
             bands.append(band)
-            yield from (g2, slope, g2.log(), g2 * slope, bend, h2.log(), h2 * bend, slope * bend, activity)
+            yield from (
+                g2,
+                slope,
+                g2.log(),
+                _cubed(g2, slope),
+                bend,
+                h2.log(),
+                _cubed(h2, bend),
+                slope * bend,
+                activity,
+            )
             yield from (laplacian * bend, band.roundness, band.roundness * slope)
             yield from (level * slope, level2 * slope, level * bend)
             if not shear:

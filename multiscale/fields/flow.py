@@ -9,7 +9,7 @@ from multiscale.fields.spectra import frequencies
 from samplers.cpu import serial_torch, thread_map
 from samplers.noise import Noise, Seed
 
-_FORCED_WAVES = 4  # Across the box.
+_FORCED_WAVELENGTH = 28  # In pixels.
 _DRAG = 0.1
 _SPIN_UP = 12.0
 _SPACING = 4.0
@@ -29,8 +29,8 @@ class _Flow:
         inverse = torch.where(square > 0, 1 / square, 0)
         self.size, self.kept = size, square < cutoff**2
         self.derivatives = 1j * torch.stack(torch.broadcast_tensors(ky * inverse, -kx * inverse, kx, ky))
-        self.damping = _DRAG + 8 * (square / cutoff**2) ** 2
-        ring = ((square.sqrt() - _FORCED_WAVES).abs() < 1).float()
+        self.damping = _DRAG + 12 * (square / cutoff**2) ** 2
+        ring = ((square.sqrt() - max(2.5, size / _FORCED_WAVELENGTH)).abs() < 1).float()
         self.forcing = 1.2 * size * ring / (2 * ring.sum()).sqrt()
 
     def advection(self, spectrum: Tensor) -> tuple[Tensor, float]:

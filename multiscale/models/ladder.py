@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from estimators.feedback import Tether, match_by_feedback
+from estimators.feedback import BOILING, Tether, match_by_feedback
 from multiscale.energies.scattering import ScatteringTerms, Term, measure_units
 from multiscale.fields.spectra import halved
 from multiscale.models.precision import Weighted
@@ -21,6 +21,7 @@ from samplers.cpu import thread_map
 from samplers.energy import Whitened
 from samplers.noise import Noise
 from samplers.normaliser import log_normaliser
+from samplers.warmup import stiffness
 
 _COARSEST = 12  # The least side of a rung.
 _SWITCHING_STAGES = 64
@@ -29,6 +30,7 @@ _CHUNK_VALUES = 2**14
 _POOL = 12  # The fewest fields that a rung hands to the next while fitting.
 _RIDGE, _NOISE = 0.001, 50  # The prior on θ is _RIDGE + _NOISE / pixels: firmer where the targets are noisy.
 _FEWEST_PIXELS = 1000  # Of data, for a rung.
+_ASTRAY = 3  # Deviations beyond the range of the data.
 _MIRROR = 16
 _EDGE = 2
 _SETTLED = 0.1  # The root mean square of the standardised gaps.
@@ -63,8 +65,9 @@ class Ladder:
     def log_normaliser(self, grid: tuple[int, ...], noise: Noise) -> tuple[Tensor, Tensor]:
         """log ∫ exp(−U) for that energy, and its error."""
         energy, law, mean = self.prior(grid)
-        origin, step_size = mean.expand(1, len(mean), *grid), 1 / self.rungs[0].steps
+        origin = mean.expand(1, len(mean), *grid)
         whitened = Whitened(energy, origin, Weighted(None, law.root))
+        step_size = min(0.5 / self.rungs[0].steps, 0.5 / float(stiffness(whitened, noise.normal(origin), noise)) ** 0.5)
         value, error = log_normaliser(whitened, origin, step_size, _SWITCHING_STAGES, noise)
         return value + law.log_volume, error
 
@@ -80,12 +83,17 @@ def climb(rung: Rung, coarse: Tensor | int, grid: tuple[int, ...], noise: Noise)
     rows = torch.arange(coarse if isinstance(coarse, int) else len(coarse)).split(max(1, _CHUNK_VALUES // prod(grid)))
 
     def draw(job: tuple[Tensor, Noise]) -> Tensor:
-        chains = rung.start(len(job[0]) if isinstance(coarse, int) else coarse[job[0]], grid, job[1])
-        for _ in range(DURATION):
-            gap, _ = chains.advance(None, rung.steps)
-        if not gap.square().mean() < 25:
-            raise DivergenceError("the scattering model's chains diverged: refit it, or use terms='local'")
-        return chains.fields
+        # A rare field is stiffer than any that fitting met, and is drawn again with finer steps.
+        for steps in (rung.steps, 2 * rung.steps, 4 * rung.steps):
+            chains = rung.start(len(job[0]) if isinstance(coarse, int) else coarse[job[0]], grid, job[1])
+            for _ in range(DURATION):
+                _, heat = chains.advance(None, steps)
+            if (
+                heat < BOILING + 8 / chains.z.numel() ** 0.5
+                and chains.energy.excess(chains.fields).abs().max() < _ASTRAY
+            ):
+                return chains.fields
+        raise DivergenceError("the scattering model's chains diverged: refit it, or use terms='local'")
 
     return torch.cat(list(thread_map(draw, zip(rows, noise.spawn(len(rows)), strict=True))))
 
@@ -115,7 +123,11 @@ def term_spreads(terms: ScatteringTerms, x: Tensor, weights: Tensor) -> tuple[Te
     target, squares = (term_means(terms, x, weights, squares).mean(0) for squares in (False, True))
     if not target.isfinite().all():
         raise ValueError("a term is NaN or infinite on the data: it must be defined for all real values")
-    return target, (squares - target**2).clamp(min=0).sqrt() + 1e-3 * target.abs() + 1e-7
+    spread = (squares - target**2).clamp(min=0).sqrt() + 1e-3 * target.abs() + 1e-7
+    # In band-limited data a sector can be all but empty, and any leak into it would count as a vast gap.
+    sectors = spread[-terms.sector_count(x) :].view(-1, x.shape[1])
+    sectors += 0.01 * sectors.amax(0)
+    return target, spread
 
 
 def _measured_rung(

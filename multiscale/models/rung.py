@@ -90,7 +90,7 @@ class RungEnergy(Energy):
         gaussian = (centred * self.precision(centred)).flatten(1).sum(1, dtype=torch.float64) / 2
         return (
             gaussian
-            + _WALL / 2 * squared_norm(self._excess(x))
+            + _WALL / 2 * squared_norm(self.excess(x))
             + prod(x.shape[2:]) * self.tether.energy(self.rung.gaps(x)).double()
         )
 
@@ -100,10 +100,10 @@ class RungEnergy(Energy):
             gaps = self.rung.gaps(leaf)
         self.last_gaps = gaps.detach()
         weights = prod(x.shape[2:]) * (self.tether.theta + self.tether.pull(self.last_gaps))
-        wall = _WALL * self._excess(x) / self.rung.terms.unit.deviation
+        wall = _WALL * self.excess(x) / self.rung.terms.unit.deviation
         return torch.autograd.grad(gaps, leaf, weights)[0] + self.precision(x - self.rung.mean) + wall
 
-    def _excess(self, x: Tensor) -> Tensor:
+    def excess(self, x: Tensor) -> Tensor:
         """How far each value is beyond the range of the data, in deviations."""
         terms = self.rung.terms
         return (x - x.clamp(terms.unit.least, terms.unit.most)) / terms.unit.deviation

@@ -86,17 +86,17 @@ def test_the_energy_and_log_prob_of_phi4_follow_the_true_energy(phi4_model):
 
 
 def test_a_hole_in_phi4_is_filled_as_the_true_energy_would(phi4_model):
-    x, mask = torch.from_numpy(ms.fields.phi4(60, 32, seed=8)), torch.zeros(32, 32, dtype=torch.bool)
+    x, mask = torch.from_numpy(ms.fields.phi4(40, 32, seed=8)), torch.zeros(32, 32, dtype=torch.bool)
     mask[10:18, 10:18] = True
-    draws = phi4_model.inpaint(x, mask, 60, seed=0).draws[..., mask]
+    draws = phi4_model.inpaint(x, mask, 39, seed=0).draws[..., mask]
     rank = (draws < x[:, mask]).sum(0)
-    assert 0.87 < float(((rank >= 3) & (rank <= 57)).float().mean()) < 0.93
+    assert 0.87 < float(((rank >= 2) & (rank <= 37)).float().mean()) < 0.93
     window = x[:, 9:19, 9:19]
 
     def energy(hole):
         return phi4_energy(window + torch.nn.functional.pad(hole - window[:, 1:-1, 1:-1], (1, 1, 1, 1)))
 
-    truth = samplers.sample(energy, torch.zeros(60, 8, 8), 99, 200, thin=10, seed=0).draws.mean(1).flatten(1)
+    truth = samplers.sample(energy, torch.zeros(40, 8, 8), 99, 200, thin=10, seed=0).draws.mean(1).flatten(1)
     assert ((draws.mean(0) - x[:, mask]) ** 2).mean() < 1.1 * ((truth - x[:, mask]) ** 2).mean()
 
 

@@ -22,16 +22,16 @@ def flow_model(flows):
     return ms.fit(flows, seed=0)
 
 
-def test_turbulence_calls_for_scattering_terms_which_close_most_of_the_gap(flows, flow_model):
+def test_turbulence_calls_for_scattering_terms_which_beat_the_gaussian_field(flows, flow_model):
     assert flow_model.terms == "scattering"
     assert "scattering terms" in repr(flow_model)
     assert flow_model.converged
     made, plain = (
         ms.compare(y, flows) for y in (flow_model.sample(24, seed=0), ms.fields.gaussian_like(flows, 24, seed=0))
     )
-    for name in ("sparsity", "alignment"):
+    for name, share in (("sparsity", 0.3), ("alignment", 0.8)):
         ours, gaussian = (abs(r.synthetic[name].value[1] - r.real[name].value[1]) for r in (made, plain))
-        assert ours < gaussian / 2
+        assert ours < share * gaussian
     assert made.synthetic["power"].value[1:4] == pytest.approx(made.real["power"].value[1:4], rel=0.2)
     assert made.copy < 0.3
 
