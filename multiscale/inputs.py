@@ -209,10 +209,10 @@ class Given:
             values, hidden = (np.expand_dims(part, -ndim - 1) for part in (values, hidden))
         else:
             values, hidden = (_channels_before_space(part, ndim, channel_axis)[0] for part in (values, hidden))
-        fields, hidden = (
+        fields, unseen = (
             torch.tensor(part.reshape(-1, *part.shape[-ndim - 1 :]), device=device) for part in (values, hidden)
         )
-        return cls(fields, hidden, values.shape[: -ndim - 1], channel_axis, origin)
+        return cls(fields, unseen, values.shape[: -ndim - 1], channel_axis, origin)
 
     @property
     def shape(self) -> tuple[int, ...]:

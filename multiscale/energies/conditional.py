@@ -84,7 +84,8 @@ class LocalField:
     def pixel_gradient(self, x: Tensor) -> Tensor:
         """The gradient in the pixels of fields (n, *space)."""
         if has_kernel(x) and not any(side % 2 for side in x.shape[1:]):
-            return synthesis(*self.band_gradients(*analysis(x, self.filters, self.terms.ndim)), self.filters)  # type: ignore[call-arg]
+            coarse, details = self.band_gradients(*analysis(x, self.filters, self.terms.ndim))
+            return synthesis(coarse, details, self.filters)
         return self.terms.gradient(self.theta, x)
 
     def given(self, coarse: Tensor) -> "DetailEnergy":

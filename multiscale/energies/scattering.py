@@ -63,7 +63,7 @@ class _Bank(NamedTuple):
     wavelets: Tensor  # (width, component, ...): the gradient, the Laplacian, then the Hessian's deviator.
     windows: Tensor
     sectors: Tensor  # Narrow bands of radius and direction, for the spectrum.
-    parseval: Tensor  # (mode and part, sector): from the FFT's squares to the mean square in each sector.
+    parseval: Tensor  # (mode and part, sector): from the FFT's squares to the sum of squares in each sector.
 
 
 @lru_cache(maxsize=16)
@@ -87,7 +87,7 @@ def _bank(shape: tuple[int, ...], device: torch.device) -> _Bank:
     axes = [np.hypot(*rings[ring : ring + 2]) * np.abs(part / safe) ** 30 for ring in (0, 2) for part in k if ndim == 2]
     sectors = np.stack([ring * lobe for ring, lobe in product(rings, lobes)] + axes)
     copies = np.where((k[-1] > 0) & (k[-1] < np.pi - 1e-9), 2, 1)
-    parseval = (sectors**2 * copies / prod(shape) ** 2).reshape(len(sectors), -1).T.repeat(2, 0)
+    parseval = (sectors**2 * copies / prod(shape)).reshape(len(sectors), -1).T.repeat(2, 0)
     real = (torch.tensor(part, dtype=torch.float32, device=device) for part in (windows, sectors, parseval))
     return _Bank(torch.tensor(wavelets, dtype=torch.complex64, device=device), *real)
 
@@ -139,20 +139,30 @@ class ScatteringTerms:
     def _space(self) -> tuple[int, ...]:
         return tuple(range(-self.ndim, 0))
 
-    def means(self, x: Tensor, weights: Tensor | None = None, squares: bool = False) -> Tensor:
-        """The mean of each density (n, k), or of its square. `weights` (n, 1, *space) must have mean 1."""
-        z, pixels = (x - self.unit.mean) * (1 / self.unit.deviation), prod(x.shape[2:])
-        spectrum, bank = torch.fft.rfftn(z, dim=self._space), _bank(x.shape[2:], x.device)
+    def parts(self, x: Tensor) -> list[Tensor]:
+        """The terms in groups, each (n, few): sums over pixels, which autograd passes back for free."""
+        z, spectrum, bank = self._prepared(x)
+        power = (torch.view_as_real(spectrum).square().flatten(2) @ bank.parseval).mT.flatten(1)
+        return [*(density.sum(self._space) for density in self._densities(x, z, spectrum, bank)), power]
+
+    def means(self, x: Tensor) -> Tensor:
+        """The mean of each density, (n, k)."""
+        return torch.cat(self.parts(x), 1) / prod(x.shape[2:])
+
+    def weighted_moments(self, x: Tensor, weights: Tensor) -> Tensor:
+        """The mean of each density and of its square, (n, 2, k), with `weights` (n, 1, *space) of mean 1."""
+        z, spectrum, bank = self._prepared(x)
+        sectors = (self._filtered(spectrum * sector, x) ** 2 for sector in bank.sectors)
+        densities = chain(self._densities(x, z, spectrum, bank), sectors)
+        return torch.cat([torch.stack([weights * d, weights * d * d], 1).mean(self._space) for d in densities], 2)
+
+    def _prepared(self, x: Tensor) -> tuple[Tensor, Tensor, _Bank]:
+        z = (x - self.unit.mean) * (1 / self.unit.deviation)
+        return z, torch.fft.rfftn(z, dim=self._space), _bank(x.shape[2:], x.device)
+
+    def _densities(self, x: Tensor, z: Tensor, spectrum: Tensor, bank: _Bank) -> Iterator[Tensor]:
         oriented = self._oriented(z, spectrum, bank) if self.oriented else ()
-        densities = chain(self._geometry(z), self._blurred(z, spectrum, bank), oriented, self._custom(x))
-        if weights is None and not squares:
-            # Sums, unlike means, pass their gradient back without filling an array.
-            sums = torch.cat([density.sum(self._space) for density in densities], 1)
-            power = torch.view_as_real(spectrum).square().flatten(2)
-            return torch.cat([sums / pixels, (power @ bank.parseval).mT.flatten(1)], 1)
-        densities = chain(densities, (self._filtered(spectrum * sector, x) ** 2 for sector in bank.sectors))
-        weights = x.new_ones(()) if weights is None else weights
-        return torch.cat([(weights * (d * d if squares else d)).mean(self._space) for d in densities], 1)
+        return chain(self._geometry(z), self._blurred(z, spectrum, bank), oriented, self._custom(x))
 
     def sector_count(self, x: Tensor) -> int:
         """How many of the terms, at the end, are the power of a channel in a sector of the spectrum."""
@@ -173,7 +183,7 @@ class ScatteringTerms:
         yield from (total, total.log(), _cubed(total, step), _sum(part.sqrt() for part in squares))
         # The Euler characteristic counts pixels − edges + squares, each by the least of its corners.
         cells, rounding = [(3 * z, 1)], soft * (_ROUNDING * 3 * self.unit.increment) ** 2
-        for axis in self._space:
+        for axis in self._space if self.ndim < 3 or self.oriented else ():  # A cube has eight kinds of cell.
             for least, sign in list(cells):
                 half = (least.roll(1, axis) - least) * 0.5
                 cells.append((least + half - torch.addcmul(rounding, half, half).sqrt(), -sign))
@@ -181,7 +191,7 @@ class ScatteringTerms:
             area = euler = (cells[0][0] - 3 * level).sigmoid()
             for least, sign in cells[1:]:
                 euler = euler.add((least - 3 * level).sigmoid(), alpha=sign)
-            yield from (area, euler)
+            yield from (area, euler if len(cells) > 1 else area * step)
         for level in _TAILS:  # A warp magnifies these rare values most.
             area = (cells[0][0] - 3 * level).sigmoid()
             yield from (area, area * step)

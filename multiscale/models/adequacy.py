@@ -11,7 +11,7 @@ from multiscale.energies.scattering import ScatteringTerms, measure_units
 from multiscale.fields.spectra import halved
 from multiscale.inputs import Moments
 from multiscale.models.cascade import Cascade
-from multiscale.models.ladder import term_means, term_spreads, with_edges
+from multiscale.models.ladder import FEWEST_PIXELS, term_moments, term_spreads, with_edges
 from samplers.noise import Noise
 
 _FLAT_KURTOSIS = 2.6  # Less the squared skewness: a Gaussian has 3, and any two sharp phases have 1.
@@ -42,7 +42,7 @@ def reproduces(cascade: Cascade, fields: NDArray, known: NDArray, periodic: bool
     """
     ndim = fields.ndim - 2
     shape = tuple(min(side, _LARGEST_SIDE[ndim]) for side in fields.shape[2:])
-    if min(shape) < 16:
+    if min(shape) < 16 or known.sum() < FEWEST_PIXELS:
         return True
     if not cascade.converged:
         return False
@@ -55,7 +55,7 @@ def reproduces(cascade: Cascade, fields: NDArray, known: NDArray, periodic: bool
         if weights.any():
             terms = ScatteringTerms(ndim, measure_units(x, weights))
             target, spread = term_spreads(terms, x, weights)
-            made = term_means(terms, *with_edges(drawn, np.ones_like(drawn), periodic, cascade.device))
+            made = term_moments(terms, *with_edges(drawn, np.ones_like(drawn), periodic, cascade.device))[:, 0]
             error = made.std(0) * (1 / len(drawn) + drawn[0].size / float(known.sum())) ** 0.5
             if torch.any((made.mean(0) - target).abs() > _TOLERANCE * spread + 4 * error):
                 return False

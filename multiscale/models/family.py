@@ -24,7 +24,7 @@ from samplers.warmup import stiffness
 _MOVE_TIME = 5  # In units of 1 / rate.
 # The bias of unadjusted chains would pass into θ. It falls as the step squared, and is slight if U is convex.
 _FINER_STEP = 0.4
-_MOST_STEPS_A_MOVE = 200
+_MOST_STEPS_A_MOVE = 100
 _GRADIENT_VALUES = 2**19
 _TAIL = 0.05  # The share of the pixels in each tail of a potential.
 _STIFFEST_WALL = 40

@@ -48,9 +48,10 @@ def fit(
     """Fit a model to one or more fields (..., *space). The masked pixels of a masked array take no part.
 
     wavelet: any orthogonal PyWavelets name. By default "sym4", or "haar" for a field of two phases,
-        whose sharp walls a longer filter would blur.
+        whose sharp walls a longer filter would blur, or "db2" for cubes, where edges cost most.
     terms: "local" is couplings and potentials. "scattering" adds oriented terms that couple scales.
-        "auto" adds them if the local terms' samples differ from the data. A torch function, alone
+        "auto" adds them if the local terms' samples differ from the data.
+        A torch function, alone
         or in a list with one of these names, is a term of your own: it maps fields to a value at each pixel.
     method: "score" is score matching in closed form; "mle" goes on to match moments.
     periodic: whether the fields wrap around; by default, judged from the jumps across their edges.
@@ -75,7 +76,10 @@ def fit(
         samples = [_sample(fields) for fields in channels]
         periodic = all(fields.wraps_around() for fields in channels) if periodic is None else bool(periodic)
         phases = [has_two_phases(sample, fields.moments) for sample, fields in zip(samples, channels, strict=True)]
-        wavelet, dither = wavelet or ("haar" if phases[0] else "sym4"), int(noise.host.integers(2**32))
+        wavelet, dither = (
+            wavelet or ("haar" if phases[0] else "db2" if ndim == 3 else "sym4"),
+            int(noise.host.integers(2**32)),
+        )
         warps = Warps(
             tuple(fit_warp(f, s, warp and not two, dither) for f, s, two in zip(channels, samples, phases, strict=True))
         )
@@ -88,7 +92,8 @@ def fit(
         if needs_ladder or undecided:
             fields, known = _in_memory(level)
             if needs_ladder or (cascade and not reproduces(cascade, fields, known, periodic, noise)):
-                ladder = fit_ladder(fields, known, periodic, family != "local", custom, device, noise, bar.update)
+                oriented = family == "scattering" or (family == "auto" and ndim < 3)
+                ladder = fit_ladder(fields, known, periodic, oriented, custom, device, noise, bar.update)
     settings = Settings(wavelet, first.shape, periodic, method, first.double, first.is_tensor, axis)
     model = Model(settings, warps, cascade, ladder, device)
     if not model.converged:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from math import prod
 from operator import index
 from os import PathLike
@@ -17,24 +16,22 @@ from multiscale.energies.scattering import Term
 from multiscale.inputs import Given
 from multiscale.models import posterior, storage
 from multiscale.models.cascade import Cascade
+from multiscale.models.jobs import CHAIN_VALUES, JOB_VALUES, in_jobs
 from multiscale.models.ladder import Ladder
 from multiscale.models.microscopic import Microscopic
 from multiscale.models.posterior import Posterior, Prior
 from multiscale.models.scale import Scale
 from multiscale.models.schedule import as_kernel
-from multiscale.models.stationary import Stationary, canvas, cross_spectrum, on_canvas
+from multiscale.models.stationary import Stationary, canvas, corner, cross_spectrum, on_canvas
 from multiscale.models.storage import Settings
 from multiscale.models.warp import Warps
 from samplers import Kernel
-from samplers.cpu import serial_torch, thread_map
+from samplers.cpu import serial_torch
 from samplers.noise import Noise, Seed
-from samplers.progress import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_JOB_VALUES = 2**20
-_CHAIN_VALUES = 2**16  # Of a job whose every step passes over whole fields.
 _REGRESSION_VALUES = 2**22
 _LOCAL_DURATION = 24
 
@@ -119,8 +116,8 @@ class Model:
             fields = self._cascade.sample(len(rows), shape, self.periodic, noise, refinements)
             return self.warps.inverse(fields[:, None], dtype)
 
-        size = _CHAIN_VALUES if self.ladder else _JOB_VALUES
-        out = self._in_jobs(draw, (count, len(self.warps.channels), *shape), dtype, size, noise, progress)
+        size = CHAIN_VALUES if self.ladder else JOB_VALUES
+        out = in_jobs(self.device, draw, (count, len(self.warps.channels), *shape), dtype, size, noise, progress)
         out = out[:, 0] if self.settings.channel_axis is None else out.movedim(1, self.settings.channel_axis)
         return out if self.settings.tensors else out.cpu().numpy()
 
@@ -264,7 +261,7 @@ class Model:
         def draw(rows: Tensor, noise: Noise) -> Tensor:
             return self._cascade.sample(len(rows), grid, True, noise)
 
-        fields = self._in_jobs(draw, (count, *grid), torch.float32, _JOB_VALUES, noise, False)
+        fields = in_jobs(self.device, draw, (count, *grid), torch.float32, JOB_VALUES, noise, False)
         with serial_torch():
             spectrum = cross_spectrum(fields[:, None].cpu().numpy(), periodic=True)
             return Microscopic(self._cascade, fields), spectrum, float(fields.mean())
@@ -295,8 +292,8 @@ class Model:
             value, error = (part.to(y.device) * (prod(given.shape) / prod(grid)) for part in surprise(y, noise))
             return torch.stack(torch.broadcast_tensors(value + jacobian, error.double()), 1)
 
-        size = max(1, 2 * _CHAIN_VALUES // prod(grid))
-        both = self._in_jobs(score, (len(given.fields), 2), torch.float64, size, Noise(seed), progress)
+        size = max(1, 2 * CHAIN_VALUES // prod(grid))
+        both = in_jobs(self.device, score, (len(given.fields), 2), torch.float64, size, Noise(seed), progress)
         return given.per_field(both[:, 0]), given.per_field(both[:, 1])
 
     def _draw(
@@ -314,42 +311,10 @@ class Model:
         (fields, channels), shape, dtype = given.fields.shape[:2], shape or given.shape, given.fields.dtype
 
         def draw(rows: Tensor, noise: Noise) -> Tensor:
-            return self.warps.inverse(task(rows % fields, noise)[..., *map(slice, shape)], dtype)
+            return self.warps.inverse(corner(task(rows % fields, noise), shape), dtype)
 
-        out = self._in_jobs(draw, (count * fields, channels, *shape), dtype, _CHAIN_VALUES, Noise(seed), progress)
+        out = in_jobs(self.device, draw, (count * fields, channels, *shape), dtype, CHAIN_VALUES, Noise(seed), progress)
         return out.unflatten(0, (count, fields))
-
-    def _in_jobs(
-        self,
-        job: Callable[[Tensor, Noise], Tensor],
-        shape: tuple[int, ...],
-        dtype: torch.dtype,
-        values: int,
-        noise: Noise,
-        progress: bool | None,
-    ) -> Tensor:
-        """Fill an array with `job(row indices, noise)`, about `values` at a time, on all cores.
-
-        The split depends only on the shape, so the result does not depend on the number of cores.
-        """
-        count, size = shape[0], prod(shape)
-        if self.device.type == "cpu":
-            out = torch.from_numpy(np.empty(shape, np.float64 if dtype == torch.float64 else np.float32))
-            jobs = max(-(-size // values), min(4, size // _CHAIN_VALUES), 1)
-            jobs += jobs % 2 * (jobs > 1)
-        else:
-            out, jobs = torch.empty(shape, dtype=dtype, device=self.device), -(-size // (64 * values))
-        cuts = np.linspace(0, count, min(jobs, count) + 1).astype(int).tolist()
-
-        def fill(piece: tuple[tuple[int, int], Noise]) -> int:
-            (first, last), stream = piece
-            out[first:last] = job(torch.arange(first, last), stream)
-            return last - first
-
-        with serial_torch(), torch.no_grad(), progress_bar(count, "drawing", progress) as bar:
-            for done in thread_map(fill, zip(pairwise(cuts), noise.spawn(len(cuts) - 1), strict=True)):
-                bar.update(done)
-        return out
 
 
 def load(path: str | PathLike, device: str | torch.device = "cpu", terms: Sequence[Term] = ()) -> Model:

@@ -19,7 +19,7 @@ from estimators import Batch
 from multiscale.models.levels import Level, edge_margin
 from multiscale.wavelets import Filters, split
 
-_WINDOW = {1: 512, 2: 32, 3: 16}  # Coefficients along each axis.
+_WINDOW = {1: 512, 2: 32, 3: 12}  # Coefficients along each axis.
 _BATCH_VALUES = 2**17
 
 
@@ -61,7 +61,7 @@ class Patches(Sequence[Batch]):
     def __init__(self, level: Level, filters: Filters, radius: int, fewest: int, window: tuple[int, ...] = ()) -> None:
         self.level, self.filters = level, filters
         ndim, margin, sides = len(level.shape), edge_margin(filters, radius), [n // 2 for n in level.shape]
-        longest = max(_WINDOW[ndim], 1 << (4 * margin).bit_length() - 1)
+        longest = max(_WINDOW[ndim], 4 * margin)
         self.window = window or tuple(side if side <= longest * (1 + level.periodic) else longest for side in sides)
         pieces = int(np.ceil((fewest / level.count) ** (1 / ndim)))
         axes = [_cuts(n, w, margin, level.periodic, pieces) for n, w in zip(sides, self.window, strict=True)]

@@ -41,6 +41,7 @@ class Rung:
     tether: Tether
     steps: int = 0
     gap: float = 0.0
+    top: bool = False  # The coarsest rung, which alone moves all its waves.
 
     def gaps(self, x: Tensor) -> Tensor:
         """(n, k). They level off far out, which leaves the Gaussian part to make any θ a density."""
@@ -63,7 +64,7 @@ class Rung:
     def start(self, coarse: Tensor | int, shape: tuple[int, ...], noise: Noise) -> "Chains":
         """Chains whose long waves come from `coarse`, and the rest from the Gaussian part.
 
-        On the first rung, `coarse` is the number of fields.
+        With no rung above, `coarse` is the number of fields.
         """
         count = coarse if isinstance(coarse, int) else len(coarse)
         law = self.law(shape)
@@ -73,6 +74,7 @@ class Rung:
             x += self.mean
         else:
             x = _WARMTH * x + resampled(coarse - _WARMTH * resampled(x, coarse.shape[2:]), shape)
+        if not self.top:
             roots *= torch.from_numpy(np.minimum(wavenumbers(shape, half=True) / _MOBILE, 1) ** 3)[..., None]
         # The mean stays mobile on every rung, because every term on values depends on it.
         roots[origin] = law.variances[origin].sqrt().minimum(self.terms.unit.deviation.min().cpu().double())
@@ -98,8 +100,8 @@ class RungEnergy(Energy):
         with torch.enable_grad():
             leaf = x.detach().requires_grad_()
             gaps = self.rung.gaps(leaf)
-        self.last_gaps = gaps.detach()
-        weights = prod(x.shape[2:]) * (self.tether.theta + self.tether.pull(self.last_gaps))
+        self.last_gaps = now = gaps.detach()
+        weights = prod(x.shape[2:]) * (self.tether.theta + self.tether.pull(now))
         wall = _WALL * self.excess(x) / self.rung.terms.unit.deviation
         return torch.autograd.grad(gaps, leaf, weights)[0] + self.precision(x - self.rung.mean) + wall
 
@@ -141,7 +143,9 @@ class Chains:
         """The Gram matrix of the gaps' whitened gradients, for each pixel."""
         with torch.enable_grad():
             x = self.fields.requires_grad_()
-            gaps = self.energy.rung.gaps(x).sum(0).unbind()
-        slopes = (torch.autograd.grad(gap, x, retain_graph=True)[0] for gap in gaps)
+            # Each part's own graph is a fraction of the whole, so they are differentiated one by one.
+            sums = [total for part in self.energy.rung.terms.parts(x) for total in part.sum(0)]
+        slopes = (torch.autograd.grad(total, x, retain_graph=True)[0] for total in sums)
         jacobian = torch.stack([self.target.preconditioner.adjoint(slope).flatten() for slope in slopes])
-        return jacobian @ jacobian.T * prod(x.shape[2:]) / len(x)
+        jacobian /= self.energy.rung.spread[:, None]
+        return jacobian @ jacobian.T / x[:, 0].numel()

@@ -21,7 +21,7 @@ from multiscale.wavelets import Filters
 _RADII = {
     1: ((2, 0), (4, 1000), (8, 5000)),
     2: ((1.5, 0), (2.3, 500), (3.2, 5000), (4.2, 500_000)),
-    3: ((1, 0), (2, 2000), (2.5, 100_000)),
+    3: ((1, 0), (2, 2000)),
 }
 _FEWEST_FOR_LAPLACIAN = 1500
 _FEWEST_AN_INTERVAL = 10

@@ -106,6 +106,13 @@ def on_canvas(values: Tensor, grid: tuple[int, ...]) -> Tensor:
     return torch.nn.functional.pad(values, padding)
 
 
+def corner(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The fields of this shape in the corner of a canvas."""
+    for axis, side in enumerate(shape, -len(shape)):
+        values = values.narrow(axis, 0, side)
+    return values
+
+
 def completed(fields: NDArray, periodic: bool, noise: Noise) -> NDArray:
     """Fields with each NaN drawn from a Gaussian law fitted to the rest, so that filters can run over them."""
     ndim, missing = fields.ndim - 2, np.isnan(fields)
@@ -125,5 +132,5 @@ def completed(fields: NDArray, periodic: bool, noise: Noise) -> NDArray:
         for row in np.flatnonzero(missing.reshape(len(fields), -1).any(1)):
             values = on_canvas(torch.from_numpy(filled[row] - mean), grid)
             weights = on_canvas(torch.from_numpy(np.where(missing[row : row + 1], 0, np.inf)).float(), grid)
-            filled[row] = law.given(values, weights, noise)[0, :, *map(slice, shape)].numpy() + mean[0]
+            filled[row] = corner(law.given(values, weights, noise)[0], shape).numpy() + mean[0]
     return filled

@@ -29,6 +29,7 @@ FORMAT = 1
 
 _KEY = "multiscale-gibbs"
 _SCALE_SETTINGS = "grid", "support", "converged", "steps"
+_RUNG_SETTINGS = "steps", "gap", "top"
 _RUNG_TENSORS = "units", "target", "spread", "theta", "metric"
 
 
@@ -71,7 +72,11 @@ def write(
         arrays |= {f"rung{level}.{name}": part.cpu().numpy() for name, part in parts.items()}
         arrays[f"rung{level}.spectrum"] = rung.spectrum
         rungs.append(
-            {"oriented": rung.terms.oriented, "custom": len(rung.terms.custom), "steps": rung.steps, "gap": rung.gap}
+            {
+                "oriented": rung.terms.oriented,
+                "custom": len(rung.terms.custom),
+                **{name: getattr(rung, name) for name in _RUNG_SETTINGS},
+            }
         )
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     described = {"settings": asdict(settings), "warps": asdict(warps)["channels"], "scales": scales, "rungs": rungs}
@@ -156,4 +161,11 @@ def _rung(
         torch.tensor(arrays[f"rung{level}.{name}"], device=device) for name in _RUNG_TENSORS
     )
     terms = ScatteringTerms(ndim, units, entry["oriented"], custom)
-    return Rung(terms, arrays[f"rung{level}.spectrum"], target, spread, Tether(*tether), entry["steps"], entry["gap"])
+    return Rung(
+        terms,
+        arrays[f"rung{level}.spectrum"],
+        target,
+        spread,
+        Tether(*tether),
+        *(entry[name] for name in _RUNG_SETTINGS),
+    )

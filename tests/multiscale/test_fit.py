@@ -5,8 +5,10 @@ from scipy import ndimage
 
 import multiscale as ms
 import samplers
+from multiscale.energies import conditional
 from multiscale.inputs import Fields
 from multiscale.models import cascade_fit
+from multiscale.wavelets import step
 
 
 def gaps(report, prefix):
@@ -193,3 +195,11 @@ def test_a_diverging_kernel_raises(phi4_model):
 
 def test_the_figure_has_a_column_for_each_scale(phi4_model):
     assert len(phi4_model.plot().axes) == 2 * len(phi4_model.scales)
+
+
+def test_the_torch_path_that_other_devices_use_gives_the_same_model(monkeypatch):
+    x = ms.fields.gaussian(4, 32, 2.0, seed=0)
+    expected = quick(x, wavelet="db2").sample(2, seed=0)
+    for module in (step, conditional):
+        monkeypatch.setattr(module, "has_kernel", lambda _: False)
+    assert np.allclose(quick(x, wavelet="db2").sample(2, seed=0), expected, atol=1e-2)

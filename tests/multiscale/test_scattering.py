@@ -66,7 +66,7 @@ def test_weighted_and_plain_means_of_the_terms_agree(shape):
     x = torch.from_numpy(ms.fields.gaussian(6, shape, seed=0)).float().unflatten(0, (3, 2))
     ones = torch.ones_like(x[:, :1])
     terms = ScatteringTerms(len(shape), measure_units(x, ones))
-    assert torch.allclose(terms.means(x), terms.means(x, ones), atol=2e-3)
+    assert torch.allclose(terms.means(x), terms.weighted_moments(x, ones)[:, 0], atol=2e-3)
 
 
 def test_channels_keep_their_dependence_and_a_users_term_is_matched(tmp_path):
