@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from estimators.feedback import BOILING, Tether, match_by_feedback
+from estimators.feedback import Tether, match_by_feedback
 from multiscale.energies.scattering import ScatteringTerms, Term, measure_units
 from multiscale.fields.spectra import halved
 from multiscale.models.precision import Weighted
@@ -25,13 +25,12 @@ from samplers.warmup import stiffness
 
 _COARSEST = 12  # The least side of a rung.
 _SWITCHING_STAGES = 64
-_SMALLEST_GRID = 8  # Small fields start from a finer rung rather than go below this side.
 _PILOT_VALUES = 90_000  # In one field that is drawn while fitting.
 _CHUNK_VALUES = 2**14
 _POOL = 12  # The fewest fields that a rung hands to the next while fitting.
 _RIDGE, _NOISE = 0.001, 50  # The prior on θ is _RIDGE + _NOISE / pixels: firmer where the targets are noisy.
 FEWEST_PIXELS = 1000  # Of data, for a rung.
-_ASTRAY = 3  # Deviations beyond the range of the data.
+_SAFE_SIDE = 42
 _MIRROR = 16
 _EDGE = 2
 _SETTLED = 0.1  # The root mean square of the standardised gaps.
@@ -52,14 +51,19 @@ class Ladder:
 
     def sample(self, count: int, shape: tuple[int, ...], periodic: bool, noise: Noise) -> Tensor:
         """Fields (count, channels, *shape)."""
-        grids = [canvas(shape, periodic)]
-        while len(grids) < len(self.rungs) and min(grids[-1]) >= _SMALLEST_GRID * 2 - 1:
-            grids.append(_half(grids[-1]))
-        fields: Tensor | int = count
-        for rung, grid in reversed(list(zip(self.rungs, grids, strict=False))):
-            fields = _climb(rung, fields, grid, noise)
-        assert isinstance(fields, Tensor)
-        return corner(fields, shape)
+        grid = shape if periodic else canvas(tuple(max(side, 2 * _COARSEST) for side in shape), False)
+        return corner(_climb(self.rungs[0], self.starts(count, grid, noise), grid, noise), shape)
+
+    def starts(self, count: int, grid: tuple[int, ...], noise: Noise) -> Tensor | int:
+        """What chains of the finest rung start from on this grid: coarse fields, or just their number."""
+        above, half = Ladder(self.rungs[1:]), _half(grid)
+        if not above.rungs:
+            return count
+        if min(half) >= above.rungs[0].smallest:
+            return above.sample(count, half, True, noise)
+        # No field this small can have the data's statistics, so it is cut out of a larger one.
+        larger = tuple(max(side, above.rungs[0].smallest) for side in half)
+        return _wrapped(above.sample(count, larger, True, noise), half)
 
     def prior(self, grid: tuple[int, ...]) -> tuple[RungEnergy, Stationary, Tensor]:
         """The finest rung's energy on a grid, with the law and the mean of its Gaussian part."""
@@ -80,6 +84,16 @@ def _chunk_size(rung: Rung, grid: tuple[int, ...]) -> int:
     return max(1, _CHUNK_VALUES // (len(rung.mean) * prod(grid)))
 
 
+def _wrapped(fields: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A corner of the fields, made to wrap around by fading what follows it into its start."""
+    for axis, side in enumerate(shape, 2):
+        fade = min(side // 3, fields.shape[axis] - side)
+        share = torch.linspace(0, 1, fade + 2).to(fields)[1:-1].view(-1, *(1,) * (fields.ndim - axis - 1))
+        start = fields.narrow(axis, side, fade).lerp(fields.narrow(axis, 0, fade), share)
+        fields = torch.cat([start, fields.narrow(axis, fade, side - fade)], axis)
+    return fields
+
+
 def _half(grid: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(-(-side // 2) for side in grid)
 
@@ -89,16 +103,16 @@ def _climb(rung: Rung, coarse: Tensor | int, grid: tuple[int, ...], noise: Noise
     rows = torch.arange(coarse if isinstance(coarse, int) else len(coarse)).split(_chunk_size(rung, grid))
 
     def draw(job: tuple[Tensor, Noise]) -> Tensor:
+        left, stream = torch.arange(len(job[0])), job[1]
+        fields = rung.target.new_empty(len(left), len(rung.mean), *grid)
         # A rare field is stiffer than any that fitting met, and is drawn again with finer steps.
-        for steps in (rung.steps, 2 * rung.steps, 4 * rung.steps):
-            chains = rung.start(len(job[0]) if isinstance(coarse, int) else coarse[job[0]], grid, job[1])
+        for factor in (1, 2, 2, 4, 4):
+            chains = rung.start(len(left) if isinstance(coarse, int) else coarse[job[0][left]], grid, stream)
             for _ in range(DURATION):
-                _, heat = chains.advance(None, steps)
-            if (
-                heat < BOILING + 8 / chains.z.numel() ** 0.5
-                and chains.energy.excess(chains.fields).abs().max() < _ASTRAY
-            ):
-                return chains.fields
+                chains.advance(None, factor * rung.steps)
+            fields[left] = chains.fields
+            if not len(left := left[~chains.sound().cpu()]):
+                return fields
         raise DivergenceError("the scattering model's chains diverged: refit it, or use terms='local'")
 
     return torch.cat(list(thread_map(draw, zip(rows, noise.spawn(len(rows)), strict=True))))
@@ -164,7 +178,7 @@ def fit_ladder(
         )
     rungs = [_measured_rung(fields, known, periodic, oriented, custom, device)]
     pixels = [known.sum()]
-    while min(fields.shape[2:]) >= 2 * _COARSEST - 1 and pixels[-1] >= 2**ndim * FEWEST_PIXELS:
+    while min(fields.shape[2:]) >= 2 * _COARSEST - 1 and pixels[-1] >= 2**ndim * FEWEST_PIXELS * fields.shape[1]:
         fields, known = halved(fields, ndim, periodic), (halved(known, ndim, periodic) > 0.5).astype(np.float32)
         rungs.append(_measured_rung(fields, known, periodic, oriented, custom, device))
         pixels.append(known.sum())
@@ -173,21 +187,30 @@ def fit_ladder(
         grids.append(_half(grids[-1]))
     for level in reversed(range(len(rungs))):
         ridge = _RIDGE + _NOISE / float(pixels[level])
-        rungs[level] = _calibrated(rungs[level], Ladder(rungs[level + 1 :]), grids[level], ridge, noise, on_round)
+        rungs[level] = _calibrated(Ladder(rungs[level:]), grids[level], ridge, noise, on_round)
     return Ladder(rungs)
 
 
 def _calibrated(
-    rung: Rung, above: Ladder, grid: tuple[int, ...], ridge: float, noise: Noise, on_round: Callable[[], object]
+    ladder: Ladder, grid: tuple[int, ...], ridge: float, noise: Noise, on_round: Callable[[], object]
 ) -> Rung:
-    """Fit a rung's tether on chains that start from draws of the rungs above, on a grid of bounded size."""
+    """Fit the finest rung's tether on chains that start from draws of the rungs above, on a grid of bounded size."""
+    rung = ladder.rungs[0]
     while len(rung.mean) * prod(grid) > _PILOT_VALUES:
         grid = tuple(next_fast_len(-(-side // 2), real=True) if 2 * side > max(grid) else side for side in grid)
     size = _chunk_size(rung, grid)
-    pool = above.sample(max(_POOL, 2 * size), _half(grid), True, noise) if above.rungs else None
+    pool = ladder.starts(max(_POOL, 2 * size), grid, noise)
 
     def new_run(stream: Noise) -> Chains:
-        return rung.start(size if pool is None else pool[stream.host.integers(len(pool), size=size)], grid, stream)
+        return rung.start(
+            size if isinstance(pool, int) else pool[stream.host.integers(len(pool), size=size)], grid, stream
+        )
 
     tether, steps, gap = match_by_feedback(new_run, DURATION, ridge, noise, on_round)
-    return replace(rung, tether=tether, steps=steps, gap=float(gap.square().mean().sqrt()))
+    return replace(
+        rung,
+        tether=tether,
+        steps=steps,
+        smallest=min(*grid, _SAFE_SIDE) * 3 // 4,
+        gap=float(gap.square().mean().sqrt()),
+    )

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from estimators.feedback import Tether
+from estimators.feedback import BOILING, Tether
 from multiscale.energies.scattering import ScatteringTerms
 from multiscale.fields.spectra import resampled, wavenumbers
 from multiscale.models.precision import Multiplier, Weighted
@@ -22,6 +22,8 @@ from samplers.noise import Noise
 DURATION = 14  # Of a chain, in units where the Gaussian part oscillates with period 2π.
 _WALL = 20  # The curvature of the potential beyond the range of the data, where no term is measured.
 _WARMTH = 0.6  # Of the new waves at the start. Quiet regions shed surplus noise slowly, and active ones gain it fast.
+_ASTRAY = 3  # Deviations beyond the range of the data.
+_SWIFTEST = 3  # In deviations of a pixel. Modes that moved faster would find the terms on values too stiff.
 _FARTHEST = 10
 _OUTLIERS = ((0, 0.1), (0, 0.4), (-1.5, 0.1), (-1.5, 0.5), (1.5, 0.1), (1.5, 0.5), (0, 1.6), (0, 2.5))
 _MOBILE = np.pi / 4  # Longer waves than this move ever more slowly: the rungs above have placed them.
@@ -41,6 +43,7 @@ class Rung:
     tether: Tether
     steps: int = 0
     gap: float = 0.0
+    smallest: int = 0  # The least side of a grid that the tether can be trusted on.
     top: bool = False  # The coarsest rung, which alone moves all its waves.
 
     def gaps(self, x: Tensor) -> Tensor:
@@ -76,8 +79,10 @@ class Rung:
             x = _WARMTH * x + resampled(coarse - _WARMTH * resampled(x, coarse.shape[2:]), shape)
         if not self.top:
             roots *= torch.from_numpy(np.minimum(wavenumbers(shape, half=True) / _MOBILE, 1) ** 3)[..., None]
+        deviation = float(self.terms.unit.deviation.min())
+        roots.clamp_(max=_SWIFTEST * deviation)
         # The mean stays mobile on every rung, because every term on values depends on it.
-        roots[origin] = law.variances[origin].sqrt().minimum(self.terms.unit.deviation.min().cpu().double())
+        roots[origin] = law.variances[origin].sqrt().clamp(max=deviation)
         return Chains(RungEnergy(self, law.precision), x, law.multiplier(roots), noise)
 
 
@@ -131,6 +136,12 @@ class Chains:
         kernel = KineticLangevin(step_size=1 / steps, steps=steps, friction=1.0)
         self.z, self.momentum = kernel.advance(self.target, self.z, self.momentum, self.noise)
         return self.energy.last_gaps.mean(0), self.momentum.square().mean()
+
+    def sound(self) -> Tensor:
+        """For each chain, whether it has neither overheated nor left the range of the data."""
+        assert self.momentum is not None
+        heat, astray = self.momentum.flatten(1).square().mean(1), self.energy.excess(self.fields).flatten(1).abs()
+        return (heat < BOILING + 8 / astray.shape[1] ** 0.5) & (astray.amax(1) < _ASTRAY)
 
     def outliers(self) -> Tensor:
         """How the gaps change if the fields are made much flatter or rougher, about low or high values."""

@@ -29,7 +29,7 @@ FORMAT = 1
 
 _KEY = "multiscale-gibbs"
 _SCALE_SETTINGS = "grid", "support", "converged", "steps"
-_RUNG_SETTINGS = "steps", "gap", "top"
+_RUNG_SETTINGS = "steps", "gap", "smallest", "top"
 _RUNG_TENSORS = "units", "target", "spread", "theta", "metric"
 
 

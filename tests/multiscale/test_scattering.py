@@ -38,6 +38,7 @@ def test_turbulence_calls_for_scattering_terms_which_beat_the_gaussian_field(flo
 
 def test_a_scattering_model_is_stored_whole_and_takes_other_shapes(flow_model, tmp_path):
     flow_model.save(tmp_path / "flow")
+    assert flow_model.sample(2, shape=(20, 18), seed=0).shape == (2, 20, 18)
     options = {"shape": (37, 60), "seed": 0}
     assert np.array_equal(ms.load(tmp_path / "flow").sample(**options), flow_model.sample(**options))
 
