@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import multiscale as ms
 from multiscale.analysis.plots import show_field
 
-STATISTICS = "sparsity at 8 px", "alignment at 8 px", "Euler number above 0.9", "peaks above 0.9"
+STATISTICS = "sparsity at 4 px", "alignment at 4 px", "Euler number above 0.9", "peaks above 0.9"
 
 
 def main() -> None:

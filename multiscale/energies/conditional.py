@@ -115,7 +115,8 @@ class DetailEnergy(Energy):
         return torch.from_numpy(self.gradient_at(details.contiguous())()).view(details.shape)
 
     def gradient_at(self, x: Tensor) -> Callable[[], NDArray]:
-        assert self._arguments is not None
+        if self._arguments is None:
+            return super().gradient_at(x)
         flat = x.numpy().ravel()
         arguments = *self._arguments, flat, flat[:0], np.empty_like(flat)
 

@@ -16,11 +16,12 @@ from multiscale.fields.spectra import resampled, wavenumbers
 from multiscale.models.precision import Multiplier, Weighted
 from multiscale.models.stationary import Stationary
 from samplers import Energy, KineticLangevin
-from samplers.energy import Whitened, squared_norm
+from samplers.energy import Whitened
 from samplers.noise import Noise
 
 DURATION = 14  # Of a chain, in units where the Gaussian part oscillates with period 2π.
-_WALL = 20  # The curvature of the potential beyond the range of the data, where no term is measured.
+# Beyond the range of the data no term is measured, and a wall of this slope and rounding holds the field.
+_WALL, _WALL_FOOT = 6, 0.3
 _WARMTH = 0.6  # Of the new waves at the start. Quiet regions shed surplus noise slowly, and active ones gain it fast.
 _ASTRAY = 3  # Deviations beyond the range of the data.
 _SWIFTEST = 3  # In deviations of a pixel. Modes that moved faster would find the terms on values too stiff.
@@ -95,11 +96,8 @@ class RungEnergy(Energy):
     def __call__(self, x: Tensor) -> Tensor:
         centred = x - self.rung.mean
         gaussian = (centred * self.precision(centred)).flatten(1).sum(1, dtype=torch.float64) / 2
-        return (
-            gaussian
-            + _WALL / 2 * squared_norm(self.excess(x))
-            + prod(x.shape[2:]) * self.tether.energy(self.rung.gaps(x)).double()
-        )
+        wall = _WALL * ((self.excess(x) ** 2 + _WALL_FOOT**2).sqrt() - _WALL_FOOT).flatten(1).double().sum(1)
+        return gaussian + wall + prod(x.shape[2:]) * self.tether.energy(self.rung.gaps(x)).double()
 
     def gradient(self, x: Tensor) -> Tensor:
         with torch.enable_grad():
@@ -107,7 +105,8 @@ class RungEnergy(Energy):
             gaps = self.rung.gaps(leaf)
         self.last_gaps = now = gaps.detach()
         weights = prod(x.shape[2:]) * (self.tether.theta + self.tether.pull(now))
-        wall = _WALL * self.excess(x) / self.rung.terms.unit.deviation
+        excess = self.excess(x)
+        wall = _WALL * excess * (excess**2 + _WALL_FOOT**2).rsqrt() / self.rung.terms.unit.deviation
         return torch.autograd.grad(gaps, leaf, weights)[0] + self.precision(x - self.rung.mean) + wall
 
     def excess(self, x: Tensor) -> Tensor:
