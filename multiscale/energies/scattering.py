@@ -21,8 +21,8 @@ from multiscale.fields.spectra import frequencies, wavenumbers
 
 Term = Callable[[Tensor], Tensor]
 
-_WIDTHS = (0.5, 1.2)  # Of the wavelets' Gaussians, in pixels.
-_WINDOWS = (1.5, 3.0)  # Of the structure tensor's blur.
+_WIDTHS = (0.5, 1.5)  # Of the wavelets' Gaussians, in pixels.
+_WINDOWS = (1.5, 4.5)  # Of the structure tensor's blur.
 _SOFTENINGS = (0.02, 0.25)  # The range of what is added under each root and logarithm.
 _LEVELS = (-1.7, -1.0, -0.5, 0.0, 0.5, 1.0, 1.7)  # Of the excursion sets, in deviations.
 _TAILS = (-2.7, 2.5, 3.2, 4.0)
