@@ -44,6 +44,9 @@ def main() -> None:
     potential.set(xlabel="x", ylabel="finest potential")
     error.set(xlabel=f"fields of {size}²", ylabel="error of the coupling")
     cost.set(xlabel=f"fields of {size}²", ylabel="seconds to fit", ylim=(0, None))
+    for axis in (error, cost):
+        axis.set_xticks(counts, list(map(str, counts)))
+        axis.set_xticks([], minor=True)
     for axis in (potential, error, cost):
         axis.legend()
     figure.savefig(arguments.out / "recover_phi4.png")
