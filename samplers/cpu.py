@@ -33,6 +33,11 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, fastmath=_FAST_MATH, error_model="numpy")(function)
 
 
+def has_kernel(tensor: torch.Tensor) -> bool:
+    """Whether compiled kernels can read this tensor."""
+    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
+
+
 @cache
 def _openmp() -> Any:
     return ThreadpoolController().select(user_api="openmp")
@@ -44,14 +49,14 @@ def workers() -> int:
 
 
 @contextmanager
-def serial_torch() -> Iterator[None]:
-    """Keep this thread's torch operations on one core, and leave the other cores to `thread_map`.
+def serial_torch(spare_cores: bool = True) -> Iterator[None]:
+    """Keep this thread's torch operations on one core, and leave any `spare_cores` to `thread_map`.
 
     OpenMP's threads would spin against the pool's, and hang in a forked child. The limit is local
     to the calling thread.
     """
     outer = getattr(_thread, "workers", None)
-    _thread.workers = workers()
+    _thread.workers = workers() if spare_cores else 1
     try:
         with _openmp().limit(limits=1):
             yield

@@ -1,53 +1,103 @@
 """Effective sample size and R-hat of draws (chain, draw, *event), on chains split in halves.
 
-The formulas are those of Vehtari et al., arXiv:1903.08008, section 3.
+The formulas are those of Vehtari et al., arXiv:1903.08008.
 """
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from samplers.arrays import as_array, like
 
 _FEWEST_DRAWS = 8
 
 
-def _halves(draws: Any) -> Tensor:
-    draws = torch.as_tensor(draws)
+def _checked(draws: Any) -> Tensor:
+    draws = (
+        draws.detach() if isinstance(draws, Tensor) else torch.from_numpy(np.require(as_array(draws), None, ["C", "W"]))
+    )
     if draws.ndim < 2 or draws.shape[1] < _FEWEST_DRAWS:
         raise ValueError(
             f"diagnostics need shape (chain, draw, ...) with {_FEWEST_DRAWS} draws or more, not {tuple(draws.shape)}"
         )
+    return draws
+
+
+def _halves(draws: Tensor) -> Tensor:
     half = draws.shape[1] // 2
     return torch.cat([draws[:, :half], draws[:, -half:]]).double()
 
 
+def _normal_scores(halves: Tensor) -> Tensor:
+    """Each value's rank among all chains, as the normal quantile: it has moments even if the target has none."""
+    from scipy.stats import rankdata  # Slow to import.
+
+    pooled = halves.flatten(0, 1).movedim(0, -1).contiguous().numpy(force=True)
+    ranks = halves.new_tensor(rankdata(pooled, axis=-1)).movedim(-1, 0).reshape(halves.shape)
+    return torch.special.ndtri((ranks - 3 / 8) / (pooled.shape[-1] + 1 / 4))
+
+
+def _quantile(draws: Tensor, level: float) -> Tensor:
+    return draws.new_tensor(np.quantile(draws.numpy(force=True), level, (0, 1)))
+
+
 def _variances(halves: Tensor) -> tuple[Tensor, Tensor]:
     """The variance within chains, and the estimate of the target's that adds the one between them."""
-    within = (halves - halves[:, :1]).var(1).mean(0)
-    return within, within * (1 - 1 / halves.shape[1]) + halves.mean(1).var(0)
+    offsets = halves - halves[:, :1]
+    means, length = offsets.mean(1), halves.shape[1]
+    within = (offsets.square_().mean(1) - means**2).mean(0) * length / (length - 1)
+    return within, within * (1 - 1 / length) + (means + halves[:, 0]).var(0)
 
 
-def _like(result: Tensor, draws: Any) -> Any:
-    return result if isinstance(draws, Tensor) else result.numpy()
-
-
-def r_hat(draws: Any) -> Any:
-    """√(total variance / variance within chains) for each coordinate: near 1 once the chains agree."""
-    within, total = _variances(_halves(draws))
-    return _like(torch.where(within > 0, (total / within).sqrt(), torch.inf), draws)
-
-
-def effective_sample_size(draws: Any) -> Any:
-    """How many independent draws would give each coordinate's mean as precisely: 0 if nothing moved."""
-    halves = _halves(draws)
-    chains, length = halves.shape[:2]
+def _r_hat(halves: Tensor) -> Tensor:
     within, total = _variances(halves)
-    power = torch.fft.rfft(halves - halves.mean(1, keepdim=True), 2 * length, dim=1).abs().square().mean(0)
-    autocovariance = torch.fft.irfft(power, dim=0)[: length // 2 * 2] / length
-    correlation = 1 - (within - autocovariance) / total
+    return torch.where(within > 0, (total / within).sqrt(), torch.inf)
+
+
+def r_hat(draws: Any, ranks: bool = True) -> Any:
+    """√(total variance / variance within chains) for each coordinate: below 1.01 once the chains agree.
+
+    With `ranks` it is the larger of that for the normal scores of the draws, and of their distances from the median.
+    """
+    halves = _halves(_checked(draws))
+    if not ranks:
+        return like(_r_hat(halves), draws)
+    folded = _normal_scores((halves - _quantile(halves, 0.5)).abs())
+    # Two values either side of the median fold onto one.
+    spread = torch.where(folded.flatten(0, 1).var(0) > 0, _r_hat(folded), 0)
+    return like(torch.maximum(_r_hat(_normal_scores(halves)), spread), draws)
+
+
+def autocovariance(chains: Tensor) -> Tensor:
+    """At each lag, about each chain's own mean, and averaged over the chains: (draw, *event)."""
+    length = chains.shape[1]
+    power = torch.fft.rfft(chains - chains.mean(1, keepdim=True), 2 * length, dim=1).abs().square().mean(0)
+    return torch.fft.irfft(power, dim=0)[:length] / length
+
+
+def _size(halves: Tensor) -> Tensor:
+    (within, total), length = _variances(halves), halves.shape[1]
+    correlation = 1 - (within - autocovariance(halves)[: (length - 1) // 2 * 2]) / total
     correlation[0] = 1
     # Geyer's rule: sums of two consecutive lags are positive and decrease, until noise takes over.
-    pairs = (correlation[::2] + correlation[1::2]).cummin(0).values.clamp(min=0)
-    count = torch.tensor(chains * length, dtype=torch.float64)
-    time = (2 * pairs.sum(0) - 1).clamp(min=float(1 / count.log10()))
-    return _like(torch.where(within > 0, count / time, 0), draws)
+    pairs = (correlation[::2] + correlation[1::2]).cummin(0).values
+    pairs[-1] = 0
+    last = correlation[::2].gather(0, (pairs > 0).sum(0, keepdim=True))[0]
+    count = torch.tensor(len(halves) * length, dtype=torch.float64)
+    time = (2 * pairs.clamp(min=0).sum(0) + last.clamp(min=0) - 1).clamp(min=float(1 / count.log10()))
+    return torch.where(within > 0, count / time, 0)
+
+
+def effective_sample_size(draws: Any, kind: str = "bulk") -> Any:
+    """How many independent draws would be as precise, for each coordinate: 0 if nothing moved.
+
+    `kind` is "bulk", for the normal scores; "tail", for the 5% and 95% quantiles; or "mean", for the plain mean.
+    """
+    values = _checked(draws).double()
+    if kind == "tail":
+        return like(torch.minimum(*(_size(_halves(values <= _quantile(values, q))) for q in (0.05, 0.95))), draws)
+    if kind not in ("bulk", "mean"):
+        raise ValueError(f"kind must be 'bulk', 'tail' or 'mean', not {kind!r}")
+    return like(_size(_normal_scores(_halves(values)) if kind == "bulk" else _halves(values)), draws)

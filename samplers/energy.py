@@ -20,13 +20,17 @@ class Energy(ABC):
         """U(x) and ∇U(x), outside any autograd graph."""
         with torch.enable_grad():
             x = x.detach().requires_grad_()
-            value = self(x)
+            value = self._differentiable(x)
             if not value.requires_grad:
                 raise ValueError(
                     "the energy has no gradient: write it in differentiable torch operations, "
                     "or pass kernel=samplers.RandomWalk()"
                 )
-            return value.detach(), torch.autograd.grad(value.sum(), x)[0]
+            return value.detach().double(), torch.autograd.grad(value, x, torch.ones_like(value))[0]
+
+    def _differentiable(self, x: Tensor) -> Tensor:
+        """U(x) in whatever precision: a conversion would be one more step for autograd to retrace."""
+        return self(x)
 
     def gradient(self, x: Tensor) -> Tensor:
         """∇U(x), for the steps that do not look at the value."""
@@ -39,12 +43,51 @@ class Energy(ABC):
         """
         return lambda: self.gradient(x).numpy().ravel()
 
+    def tempered(self, beta: Tensor) -> "Energy":
+        """β·U, with one β, or one for each chain."""
+        return _Tempered(self, beta)
+
+
+class _Tempered(Energy):
+    def __init__(self, energy: Energy, beta: Tensor) -> None:
+        self.energy, self.beta = energy, beta
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.beta * self.energy(x)
+
+    def value_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = self.energy.value_and_gradient(x)
+        return self.beta * value, per_chain(self.beta, x) * gradient
+
+
+class Blend(Energy):
+    """(1 − share)·½|z|² + share·U(z): the straight path from a unit Gaussian to U."""
+
+    def __init__(self, energy: Energy, share: float) -> None:
+        self.energy, self.share = energy, share
+
+    def _value(self, z: Tensor, value: Tensor) -> Tensor:
+        return (1 - self.share) / 2 * squared_norm(z) + self.share * value
+
+    def __call__(self, z: Tensor) -> Tensor:
+        return self._value(z, self.energy(z)) if self.share else squared_norm(z) / 2
+
+    def value_and_gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = self.energy.value_and_gradient(z)
+        return self._value(z, value), z.lerp(gradient, self.share)
+
+    def gradient(self, z: Tensor) -> Tensor:
+        return z.lerp(self.energy.gradient(z), self.share)
+
 
 class _Function(Energy):
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         self.function = function
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self._differentiable(x).double()
+
+    def _differentiable(self, x: Tensor) -> Tensor:
         value = self.function(x)
         if not isinstance(value, Tensor) or value.shape != x.shape[:1]:
             found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
@@ -52,7 +95,7 @@ class _Function(Energy):
                 f"the energy must return a tensor of shape ({len(x)},), one value a chain, "
                 f"but for input {tuple(x.shape)} it returned {found}: sum over every axis but the first"
             )
-        return value.double()
+        return value
 
 
 def as_energy(energy: Callable[[Tensor], Tensor]) -> Energy:

@@ -1,5 +1,7 @@
 """Seeded random numbers that leave the global generators alone."""
 
+import json
+
 import numpy as np
 import torch
 from numpy import float32, int32, uint64
@@ -10,6 +12,8 @@ from samplers.cpu import compiled, inlined
 
 Seed = int | np.random.Generator | None
 
+_BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
+
 
 class Noise:
     """One stream of random numbers, for tensors on any device and for choices made on the host."""
@@ -18,6 +22,23 @@ class Noise:
         self.host = np.random.default_rng(seed)
         self._counter = int(self.host.integers(2**62))
         self._generators: dict[torch.device, torch.Generator] = {}
+
+    def state(self) -> dict:
+        """Where the stream stands, as JSON."""
+        bits = self.host.bit_generator
+        generators = {str(device): g.get_state().numpy().tobytes().hex() for device, g in self._generators.items()}
+        state = {"host": bits.state, "seeds": bits.seed_seq.state, "counter": self._counter, "generators": generators}  # type: ignore[attr-defined]
+        return json.loads(json.dumps(state, default=lambda value: value.tolist()))
+
+    def restore(self, state: dict) -> "Noise":
+        """Go on from `state`."""
+        bits = _BIT_GENERATORS[state["host"]["bit_generator"]](np.random.SeedSequence(**state["seeds"]))
+        bits.state, self._counter, self._generators = state["host"], state["counter"], {}
+        self.host = np.random.Generator(bits)
+        for device, saved in state["generators"].items():
+            generator = self._generators[torch.device(device)] = torch.Generator(device)
+            generator.set_state(torch.frombuffer(bytearray.fromhex(saved), dtype=torch.uint8))
+        return self
 
     def spawn(self, count: int) -> list["Noise"]:
         """Independent streams, one for each job that may run on another thread."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from samplers.noise import Noise
 _LARGEST_DENSE = 256
 _DRAWS_PER_DIMENSION = 20  # With fewer, a dense preconditioner is mostly noise.
 _SHORT_WINDOW = 10
+_FEWEST_LEARNING_STEPS = 150
 
 
 class Scaling(NamedTuple):
@@ -130,29 +131,38 @@ def warm_up(
     largest_step = dimension**-0.25
     step = start.new_full(start.shape[:1], largest_step, dtype=torch.float64)
     windows = _windows(steps) if precondition else [steps // 3, steps - steps // 3]
+    learner: Any = tuner.learner() if precondition and steps >= _FEWEST_LEARNING_STEPS else None
     for index, length in enumerate(windows, 1):
+        # While the scales are still being found, a trajectory's length would only chase them.
+        learning, measuring = learner and length > _SHORT_WINDOW, precondition and index < len(windows)
         dense = 1 < dimension <= min(_LARGEST_DENSE, length * len(start) / _DRAWS_PER_DIMENSION)
         dense = dense and length > _SHORT_WINDOW
         state = tuner.start(target, torch.zeros_like(start))
         search = _DualAveraging(step, tuner.target_acceptance)
         positions = _Moments(target.origin, dense)
         gradients = _Moments(energy.gradient(target.origin), False) if not blind else None
-        for _ in range(length):
-            state, transition = replace(tuner, step_size=search.step).step(target, state, noise)
+        for turn in range(length):
+            before, settings = state, learner.settings() if learning else {}
+            state, transition = replace(tuner, step_size=search.step, **settings).step(target, state, noise)
             search.update(transition.acceptance)
-            positions.add(target.position(state.position))
-            if gradients is not None:
+            if learning:
+                learner.update(before, transition, restarted=not turn)
+            if measuring:
+                positions.add(target.position(state.position))
+            if measuring and gradients is not None:
                 gradients.add(_original_gradient(state, scaling))
             on_step()
         step = search.average
         # Without gradients, a window with few draws a coordinate shows only noise.
         informative = not blind or length * len(start) >= _DRAWS_PER_DIMENSION * dimension**1.5
-        if precondition and informative and index < len(windows):
+        if measuring and informative:
             old, scaling = scaling, _scaling(positions, gradients, scaling, dense)
             # A coordinate whose scale shrank may have been the one that held the step down.
             step = (step * (old.scale / scaling.scale).max()).clamp(max=largest_step)
         target = Whitened(energy, target.position(state.position), scaling)
-    return target, replace(kernel, step_size=kernel.tuned_step(step))
+    return target, replace(
+        kernel, step_size=kernel.tuned_step(step), **(learner.settings(final=True) if learner else {})
+    )
 
 
 def _original_gradient(state: State, scaling: Scaling) -> Tensor:

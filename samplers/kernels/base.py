@@ -1,8 +1,8 @@
 """What every Markov kernel shares: its state, its report, and the Metropolis test."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +10,8 @@ from torch import Tensor
 from samplers.energy import Energy
 from samplers.noise import Noise
 
-# An energy error of this size, in nats for each coordinate, is a blow-up and no rounding of the dynamics.
-_DIVERGENT_RISE = 1000.0
+# An energy error of this many nats is a blow-up, and no rounding of the dynamics.
+DIVERGENT_ERROR = 1000.0
 
 
 class DivergenceError(RuntimeError):
@@ -25,6 +25,7 @@ class State(NamedTuple):
     value: Tensor
     gradient: Tensor | None = None
     momentum: Tensor | None = None
+    places: Tensor | None = None  # Under tempering.
 
     @property
     def slope(self) -> Tensor:
@@ -32,12 +33,30 @@ class State(NamedTuple):
         assert self.gradient is not None
         return self.gradient
 
+    @property
+    def velocity(self) -> Tensor:
+        """The momentum, for the kernels that keep one."""
+        assert self.momentum is not None
+        return self.momentum
+
+
+class Flight(NamedTuple):
+    """Where a trajectory of `steps` steps of size `step` ended, and its momentum there."""
+
+    position: Tensor
+    momentum: Tensor
+    step: Tensor
+    steps: int
+
 
 class Transition(NamedTuple):
-    """For each chain: the probability of accepting, and whether the proposal's energy was unusable."""
+    """For each chain: the probability of accepting, and whether the proposal's energy was unusable or far too high."""
 
     acceptance: Tensor
     invalid: Tensor
+    divergent: Tensor | None = None
+    flight: Flight | None = None
+    swaps: Tensor | None = None  # For each pair of neighbouring temperatures.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +71,7 @@ class Kernel(ABC):
 
     adjusted: ClassVar[bool] = True
     uses_gradient: ClassVar[bool] = True
+    discrete: ClassVar[bool] = False  # Whether positions may be integers.
     target_acceptance: ClassVar[float]
 
     def __post_init__(self) -> None:
@@ -64,6 +84,18 @@ class Kernel(ABC):
         if self.step_size is None:
             raise ValueError("this kernel has no step_size: give one, or let samplers.sample tune it")
         return self.step_size
+
+    def with_step(self, step_size: float | Tensor) -> "Kernel":
+        """This kernel, tuned as it was in an earlier run."""
+        return self if self.step_size is not None else replace(self, step_size=step_size)
+
+    def learner(self) -> Any:
+        """What learns this kernel's other settings during warm-up, if it has any: see `hmc.LengthSearch`."""
+        return None
+
+    def visible(self, state: State, positions: Tensor) -> Tensor:
+        """The rows of `positions` that are draws of the target."""
+        return positions
 
     def tuner(self) -> "Kernel":
         """The kernel whose acceptance sets this one's step during warm-up."""
@@ -84,22 +116,25 @@ class Kernel(ABC):
         """Move every chain once. The old state is left as it was."""
 
 
+def choose(first: Tensor, one: State, other: State) -> State:
+    """For each chain, `one` where `first` is true and else `other`, in the parts that both have."""
+    rows = first.view(-1, *(1,) * (one.position.ndim - 1))
+    parts = (
+        None if a is None or b is None else torch.where(rows if a.ndim > 1 else first, a, b)
+        for a, b in zip(one, other, strict=True)
+    )
+    return State(*parts)  # type: ignore[arg-type]
+
+
 def metropolis(old: State, new: State, log_correction: Tensor | float, noise: Noise) -> tuple[State, Transition]:
     """Accept each proposal with probability min(1, exp(U_old − U_new + log_correction))."""
     log_ratio = old.value - new.value + log_correction
-    invalid = ~new.value.isfinite() | log_ratio.isnan()
+    invalid = ~(new.value.abs() < torch.inf) | log_ratio.isnan()
     acceptance = log_ratio.clamp(max=0).exp().masked_fill(invalid, 0)
-    accepted = noise.uniform(acceptance) < acceptance
-
-    def choose(kept: Tensor, proposed: Tensor) -> Tensor:
-        return torch.where(accepted.view(-1, *(1,) * (kept.ndim - 1)), proposed, kept)
-
-    gradient = None if old.gradient is None or new.gradient is None else choose(old.gradient, new.gradient)
-    state = State(choose(old.position, new.position), choose(old.value, new.value), gradient)
-    return state, Transition(acceptance, invalid)
+    return choose(noise.uniform(acceptance) < acceptance, new, old), Transition(acceptance, invalid)
 
 
 def unadjusted(old: State, new: State) -> tuple[State, Transition]:
     """Take the move without a test, and report the chains that blew up."""
-    tame = new.value - old.value < _DIVERGENT_RISE * old.position[0].numel()
+    tame = new.value - old.value < DIVERGENT_ERROR * old.position[0].numel()
     return new, Transition(torch.ones_like(new.value), ~(tame & new.value.isfinite()))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from samplers.cpu import compiled, inlined
+from samplers.cpu import compiled, has_kernel, inlined
 from samplers.energy import Energy, per_chain
 from samplers.kernels.base import Kernel, State, Transition, unadjusted
 from samplers.kernels.langevin import MALA
@@ -70,7 +70,7 @@ class KineticLangevin(Kernel):
         """New positions and momenta, from gradients alone. The caller must check for a blow-up."""
         h, fresh = self.size, momentum is None
         momentum = noise.normal(x) if momentum is None else momentum.clone(memory_format=torch.contiguous_format)
-        compiled_update = x.is_cpu and x.dtype in (torch.float32, torch.float64) and not isinstance(h, Tensor)
+        compiled_update = has_kernel(x) and not isinstance(h, Tensor)
         h = h if compiled_update else per_chain(h, x)
         memory = math.e ** (-self.friction * h)
         usual = h, h / 2, memory, (1 - memory**2) ** 0.5

@@ -37,6 +37,7 @@ class MetropolisHastings(Kernel):
     step_size: float = field(default=1.0, init=False, repr=False)
 
     uses_gradient: ClassVar[bool] = False
+    discrete: ClassVar[bool] = True
 
     def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Transition]:
         x = state.position
