@@ -1,5 +1,6 @@
 """What every estimator returns, and the linear algebra that they share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from estimators.family import Family
+from estimators.family import Batch, Family
 
 _MOST_CUTS = 60
 
@@ -19,12 +20,16 @@ class FitError(RuntimeError):
 
 @dataclass(frozen=True)
 class Fit:
-    """Parameters θ (k,), the covariance (k, k) of their estimate, and whether the estimator settled."""
+    """Parameters θ (k,), the covariance (k, k) of their estimate, and whether the estimator settled.
+
+    `strength` is that of the prior, if there was one.
+    """
 
     theta: Any
     covariance: Any
     converged: bool
     iterations: int = 0
+    strength: float | None = None
 
     @property
     def stderr(self) -> Any:
@@ -32,10 +37,11 @@ class Fit:
         return self.covariance.diagonal() ** 0.5
 
     def like(self, data: Any) -> "Fit":
-        """This fit in NumPy arrays, if the data were in one."""
-        if not isinstance(data, np.ndarray):
+        """This fit in NumPy arrays, unless the data were tensors."""
+        if isinstance(data, Tensor) or (isinstance(data, Sequence) and isinstance(data[0], Batch)):
             return self
-        return replace(self, theta=self.theta.numpy(), covariance=self.covariance.numpy())
+        arrays: dict[str, Any] = {name: part.numpy() for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, **arrays)
 
 
 def inverse(matrix: Tensor, ridge: float = 0.0) -> Tensor:

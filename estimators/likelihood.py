@@ -6,6 +6,9 @@ sample has chains of its own, which share its context and start from it.
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +17,10 @@ from torch import Tensor
 
 from estimators.family import Batch, Family, Move
 from estimators.fit import Fit, FitError, inverse, nearest_allowed
+from estimators.priors import Prior
 from estimators.problem import as_problem
 from estimators.score import score_statistics
+from estimators.support import match_exactly
 from samplers import ConvergenceWarning, Kernel
 from samplers.noise import Noise, Seed
 from samplers.progress import progress_bar
@@ -41,11 +46,13 @@ class _Moments(NamedTuple):
 
 
 def _total(parts: Any) -> _Moments:
-    return _Moments(*map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
+    return reduce(lambda total, part: _Moments(*map(add, total, part)), parts)
 
 
-def _draw(family: Family, move: Move, chains: Batch, observed: Tensor, noise: Noise) -> tuple[Batch, _Moments]:
-    draws = []
+def _draw(family: Family, move: Move, job: tuple[Batch, Tensor | None, Noise]) -> tuple[Batch, _Moments]:
+    """Move chains on, and compare their features with those observed, which by default are the chains' own."""
+    (chains, observed, noise), draws = job, []
+    observed = family.features(*chains).double() if observed is None else observed
     for _ in range(_DRAWS):
         chains = chains._replace(x=move(chains, noise))
         draws.append(family.features(*chains).double())
@@ -61,11 +68,12 @@ def _draw(family: Family, move: Move, chains: Batch, observed: Tensor, noise: No
 class _PersistentChains:
     """Chains for batches spread evenly through the data, up to a bound on memory."""
 
-    def __init__(self, family: Family, batches: Sequence[Batch], features: int) -> None:
+    def __init__(self, family: Family, batches: Sequence[Batch], features: int, target: Tensor | None) -> None:
         first, fewest = batches[0].x, _CHAINS_PER_FEATURE * features
         kept = min(len(batches), max(_PERSISTENT_VALUES // first.numel(), -(-fewest // len(first))))
         samples = [batches[index] for index in np.linspace(0, len(batches) - 1, kept).astype(int)]
-        self.family, self.covers_data = family, kept == len(batches)
+        self.family, self.covers_data = family, kept == len(batches) or target is not None
+        self.all_samples = round(len(batches) / kept * sum(len(batch.x) for batch in samples))
         self.samples, self.dimension = sum(len(batch.x) for batch in samples), samples[0].x[0].numel()
         wanted = max(fewest, _FEWEST_VALUES // max(self.dimension, 8))
         copies = -(-wanted // self.samples)
@@ -73,11 +81,13 @@ class _PersistentChains:
         for batch in samples:
             rows = torch.arange(len(batch.x)).repeat(copies)
             self.chains += map(batch.rows, rows.tensor_split(min(copies, 2 + batch.x.numel() * copies // 2**17)))
-        self.observed = [family.features(*chains).double() for chains in self.chains]
+        self.observed = [
+            family.features(*c).double() if target is None else target.to(first.device) for c in self.chains
+        ]
 
     def advance(self, move: Move, noise: Noise) -> _Moments:
         jobs = list(zip(self.chains, self.observed, noise.spawn(len(self.chains)), strict=True))
-        results = list(self.family.map(lambda job: _draw(self.family, move, *job), jobs))
+        results = list(self.family.map(partial(_draw, self.family, move), jobs))
         self.chains = [chains for chains, _ in results]
         moments = _total(moments for _, moments in results)
         if moments.gap_squares.trace() <= 1e-4 * moments.covariance.trace():
@@ -85,26 +95,44 @@ class _PersistentChains:
         return moments
 
 
+class _Visits(Sequence):
+    """A job for each batch, which is read only when the job is."""
+
+    def __init__(self, batches: Sequence[Batch], noise: Noise) -> None:
+        self.batches, self.streams = batches, noise.spawn(len(batches))
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.batches[index], None, self.streams[index]
+
+
 def _pass_over_data(family: Family, batches: Sequence[Batch], move: Move, noise: Noise) -> _Moments:
-    streams = noise.spawn(len(batches))
-
-    def visit(index: int) -> _Moments:
-        batch = batches[index]
-        return _draw(family, move, batch, family.features(*batch).double(), streams[index])[1]
-
-    return _total(family.map(visit, range(len(batches))))
+    return _total(family.map(lambda job: _draw(family, move, job)[1], _Visits(batches, noise)))
 
 
-def _newton_step(family: Family, theta: Tensor, moments: _Moments, fisher: Tensor, dimension: int) -> Tensor:
-    """The Newton step, damped for features that the chains seldom reach and cut to a trusted length."""
+def _newton_step(
+    persistent: _PersistentChains, theta: Tensor, moments: _Moments, fisher: Tensor, prior: Prior | None
+) -> tuple[Tensor, float | None]:
+    """The next θ, and the prior's strength. The step is short, and damped for features that chains seldom reach."""
+    family, count, strength = persistent.family, persistent.all_samples, None
     gap = moments.gap / moments.chains
     if not (gap.isfinite().all() and fisher.isfinite().all()):
         raise FitError("the chains ran off to infinity, so exp(−θ·Φ) is no density: add a confining feature")
     scatter = moments.gap_squares / moments.chains - gap.outer(gap)
     hessian = fisher + 0.05 * scatter
-    covariance = inverse(hessian, family.ridge)
-    step = nearest_allowed(family, theta + covariance @ gap, covariance) - theta
-    return step * min(1.0, (2 * _LARGEST_STEP * max(dimension, 16) / float(step @ hessian @ step + 1e-300)) ** 0.5)
+    if prior is None:
+        covariance = inverse(hessian, family.ridge)
+        goal = theta + covariance @ gap
+    else:
+        quadratic = count * hessian, count * (hessian @ theta + gap)
+        strength = prior.most_evident(*quadratic, count)
+        goal = prior.solve(*quadratic, strength)
+        covariance = prior.response(quadratic[0], goal, strength)
+    step = nearest_allowed(family, goal, covariance) - theta
+    trusted = 2 * _LARGEST_STEP * max(persistent.dimension, 5)
+    return theta + step * min(1.0, (trusted / float(step @ hessian @ step + 1e-300)) ** 0.5), strength
 
 
 def maximum_likelihood(
@@ -112,6 +140,8 @@ def maximum_likelihood(
     data: Any,
     context: Any = None,
     *,
+    prior: Prior | None = None,
+    support: Any = None,
     start: Any = None,
     kernel: Kernel | None = None,
     iterations: int = MOST_ITERATIONS,
@@ -122,22 +152,44 @@ def maximum_likelihood(
 
     Arguments are as in `score_matching`, whose answer is the default `start`. The chains use
     self-tuning HMC unless given a `kernel`. The errors include the noise of the chains. A fit that
-    has not settled after `iterations` steps has `converged=False` and gives a warning.
+    has not settled after `iterations` steps has `converged=False` and gives a warning. A `prior`
+    with no strength gets the one with the most evidence.
+
+    With a `support`, an array of all possible points or a range (low, high) on the line, sums replace the chains, and
+    the result is an `ExactFit`.
     """
     if iterations < 1:
         raise ValueError(f"iterations must be at least 1, not {iterations}")
-    family, batches = as_problem(features, data, context)
+    family, batches = as_problem(features, data, context, prior is not None)
+    if support is None:
+        return by_chains(
+            family, batches, start, seed, progress, kernel=kernel, iterations=iterations, prior=prior
+        ).like(data)
+    if prior is not None or batches[0].context is not None:
+        raise ValueError("a support can be summed over only without a prior and without a context")
+    with torch.no_grad():
+        values = torch.cat([family.features(*batch).double() for batch in batches])
+        fit = match_exactly(lambda x: family.features(x, None), values.mean(0), support, batches[0].x.shape[1:])
+    return replace(
+        fit, covariance=fit.covariance @ torch.atleast_2d(values.T.cov()) @ fit.covariance / len(values)
+    ).like(data)
+
+
+def by_chains(
+    family: Family, batches: Sequence[Batch], start: Any, seed: Seed, progress: bool | None, **settings: Any
+) -> Fit:
+    """`match_moments` with these settings, from the score-matching answer if there is no `start`."""
     if start is None:
-        start = score_statistics(family, batches).solve(family).theta
+        start = score_statistics(family, batches).solve(family, settings.get("prior")).theta
         if not start.any():
             raise FitError("every feature has a zero Laplacian, so score matching gives no start: pass start=")
     theta = torch.as_tensor(start, dtype=torch.float64, device=batches[0].x.device)
     with torch.no_grad(), progress_bar(None, "matching moments", progress) as bar:
-        fit = match_moments(family, batches, theta, Noise(seed), kernel, iterations, bar.update)
+        fit = match_moments(family, batches, theta, Noise(seed), on_step=bar.update, **settings)
     if not fit.converged:
         message = f"the moments were not matched after {fit.iterations} iterations, so θ is not the maximum"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return fit.like(data)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return fit
 
 
 def match_moments(
@@ -148,9 +200,14 @@ def match_moments(
     kernel: Kernel | None = None,
     iterations: int = MOST_ITERATIONS,
     on_step: Callable[[], object] = lambda: None,
+    prior: Prior | None = None,
+    target: Tensor | None = None,
 ) -> Fit:
-    """The iteration behind `maximum_likelihood`, which reports through `Fit.converged` alone."""
-    persistent = _PersistentChains(family, batches, len(theta))
+    """The iteration behind `maximum_likelihood`, which reports through `Fit.converged` alone.
+
+    With a `target` for the mean of Φ, the batches only start the chains.
+    """
+    persistent = _PersistentChains(family, batches, len(theta), target)
     dimension, fisher = persistent.dimension, None
     settled: list[tuple[Tensor, _Moments]] = []
     iteration = 0
@@ -159,7 +216,7 @@ def match_moments(
         moments = persistent.advance(family.mover(theta, persistent.chains[0], noise, kernel), noise)
         latest = moments.covariance / moments.chains
         fisher = latest if fisher is None else (fisher + latest) / 2
-        old, theta = theta, theta + _newton_step(family, theta, moments, fisher, dimension)
+        old, (theta, strength) = theta, _newton_step(persistent, theta, moments, fisher, prior)
         divergence = float((theta - old) @ fisher @ (theta - old)) / 2
         # What the noise of the chains alone would make of that step, with room for chance.
         jitter = (len(theta) + 4 * len(theta) ** 0.5) / (_DRAWS * moments.chains) * 2
@@ -168,26 +225,33 @@ def match_moments(
         on_step()
     converged = len(settled) == _AVERAGED
     if converged:
-        theta = torch.stack([estimate for estimate, _ in settled]).mean(0)
+        estimates = torch.stack([estimate for estimate, _ in settled])
+        theta = estimates.mean(0) * (estimates.median(0).values != 0)  # Averaging would blur an L1 prior's zeros.
         moments = _total(part for _, part in settled)
-    samples = persistent.samples
+    samples = persistent.samples if target is None else moments.chains
     if not persistent.covers_data:
         for _ in range(_CLOSING_PASSES):
             move = family.mover(theta, persistent.chains[0], noise, kernel)
             moments = _pass_over_data(family, batches, move, noise)
             samples, fisher = moments.chains, moments.covariance / moments.chains
-            old, theta = theta, theta + _newton_step(family, theta, moments, fisher, dimension)
+            old, (theta, strength) = theta, _newton_step(persistent, theta, moments, fisher, prior)
             on_step()
             if (theta - old) @ fisher @ (theta - old) / 2 < 10 * _NEGLIGIBLE_STEP * dimension + jitter:
                 break
-    return Fit(theta, _covariance(moments, samples, family.ridge), converged, iteration)
+
+    def invert(hessian: Tensor) -> Tensor:
+        if prior is None or strength is None:
+            return inverse(hessian, family.ridge)
+        return persistent.all_samples * prior.response(persistent.all_samples * hessian, theta, strength)
+
+    return Fit(theta, _covariance(moments, samples, invert), converged, iteration, strength)
 
 
-def _covariance(moments: _Moments, samples: int, ridge: float) -> Tensor:
+def _covariance(moments: _Moments, samples: int, invert: Callable[[Tensor], Tensor]) -> Tensor:
     """The sandwich, which holds for a wrong family too, where there are enough samples to measure it."""
     fisher = moments.covariance / moments.chains
     scatter = moments.gap_squares / moments.chains
-    bread = inverse(fisher + 1e-3 * scatter, ridge)
+    bread = invert(fisher + 1e-3 * scatter)
     # The gaps hold the noise of `_DRAWS` draws, of which only a share is left in the average over chains.
     surplus = fisher / _DRAWS * (1 - samples / moments.chains)
     if samples < 16:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from estimators.family import Batch, Family
-from samplers.run import as_tensor
+from samplers.arrays import as_tensor
 
 _VALUES_PER_BATCH = 2**22
 
@@ -44,9 +44,16 @@ class _Slices(Sequence[Batch]):
         return Batch(x if x.is_floating_point() else x.double(), context)
 
 
-def as_problem(features: Family | Callable[..., Tensor], data: Any, context: Any) -> tuple[Family, Sequence[Batch]]:
+def as_family(features: Family | Callable[..., Tensor]) -> Family:
+    """Wrap a plain torch function."""
+    return features if isinstance(features, Family) else _Function(features)
+
+
+def as_problem(
+    features: Family | Callable[..., Tensor], data: Any, context: Any, has_prior: bool = False
+) -> tuple[Family, Sequence[Batch]]:
     """`data` is an array (n, *event) with an optional context (n, ...), or a sequence of `Batch`."""
-    family = features if isinstance(features, Family) else _Function(features)
+    family = as_family(features)
     if len(data) == 0:
         raise ValueError("the data hold no samples")
     if isinstance(data, Sequence) and isinstance(data[0], Batch):
@@ -58,9 +65,9 @@ def as_problem(features: Family | Callable[..., Tensor], data: Any, context: Any
     first = _Slices(data, context, 2)[0]
     with torch.no_grad():
         count = family.features(*first).shape[1]
-    if len(data) <= count:
+    if len(data) <= (1 if has_prior else count):
         raise ValueError(
             f"{len(data)} samples are too few for {count} features: "
-            "use fewer features, or more samples (large fields can be cut into patches)"
+            "use a prior, fewer features, or more samples (large fields can be cut into patches)"
         )
     return family, _Slices(data, context, max(1, _VALUES_PER_BATCH // (count * (count + first.x[0].numel()))))

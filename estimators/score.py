@@ -9,6 +9,7 @@ from torch import Tensor
 
 from estimators.family import Batch, Family
 from estimators.fit import Fit, inverse, nearest_allowed
+from estimators.priors import Prior
 from estimators.problem import as_problem
 from samplers import ConvergenceWarning
 
@@ -30,20 +31,27 @@ class ScoreStatistics(NamedTuple):
         matrix = matrix.to(self.gram.device)
         return ScoreStatistics(matrix @ self.gram @ matrix.T, self.laplacian @ matrix.T)
 
-    def solve(self, family: Family) -> Fit:
+    def solve(self, family: Family, prior: Prior | None = None) -> Fit:
         """θ = E[∇Φ ∇Φᵀ]⁻¹ E[ΔΦ], or the best that the family allows, with its sandwich covariance."""
-        bread, groups = inverse(self.gram.sum(0), family.ridge), len(self.gram)
-        theta = bread @ self.laplacian.sum(0)
+        gram, laplacian, groups, strength = self.gram.sum(0), self.laplacian.sum(0), len(self.gram), None
+        if prior is None:
+            bread = inverse(gram, family.ridge)
+            theta = bread @ laplacian
+        else:
+            strength = prior.cross_validated(self.gram, self.laplacian)
+            theta = prior.solve(gram, laplacian, strength)
+            bread = prior.response(gram, theta, strength)
         influence = (self.gram @ theta - self.laplacian) @ bread
+        influence = influence - influence.mean(0)
         covariance = influence.T @ influence * groups / (groups - 1) if groups > 1 else bread * torch.inf
-        return Fit(nearest_allowed(family, theta, bread), covariance, converged=bool(theta.any()))
+        return Fit(nearest_allowed(family, theta, bread), covariance, bool(laplacian.any()), strength=strength)
 
 
 def score_statistics(family: Family, batches: Sequence[Batch]) -> ScoreStatistics:
     """Stream the batches once."""
     count = 0
     sums: list[Tensor] = []
-    for parts in family.map(lambda index: family.score_statistics(*batches[index]), range(len(batches))):
+    for parts in family.map(lambda batch: family.score_statistics(*batch), batches):
         size, features = parts[1].shape
         groups = min(max(_GROUP_VALUES // features**2, 32), _MOST_GROUPS)
         sums = sums or [part.new_zeros(groups, *part.shape[1:]) for part in parts]
@@ -54,15 +62,18 @@ def score_statistics(family: Family, batches: Sequence[Batch]) -> ScoreStatistic
     return ScoreStatistics(sums[0][:count], sums[1][:count])
 
 
-def score_matching(features: Family | Callable[..., Tensor], data: Any, context: Any = None) -> Fit:
+def score_matching(
+    features: Family | Callable[..., Tensor], data: Any, context: Any = None, *, prior: Prior | None = None
+) -> Fit:
     """Minimise E[½ |∇U|² − ΔU] over U = θ·Φ, which needs no sampling.
 
     `features` maps a tensor (n, *event), and the context if there is one, to (n, k). The features
     must be smooth, and the density must vanish at the edge of its support. `data` is an array
-    (n, *event) or a sequence of `Batch`. The errors hold even if the family is wrong.
+    (n, *event) or a sequence of `Batch`. The errors hold even if the family is wrong. A `prior`
+    with no strength gets one by ten-fold cross-validation.
     """
-    family, batches = as_problem(features, data, context)
-    fit = score_statistics(family, batches).solve(family)
+    family, batches = as_problem(features, data, context, prior is not None)
+    fit = score_statistics(family, batches).solve(family, prior)
     if not fit.converged:
         warnings.warn(
             "every feature has a zero Laplacian, so θ = 0 is no density: use smooth features, "

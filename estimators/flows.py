@@ -1,0 +1,102 @@
+"""Normalizing flows from zuko, fitted by likelihood."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor, nn
+
+from estimators.neural import batches
+from estimators.training import Options, Training, train
+from samplers.arrays import as_finite, as_floating, like
+from samplers.kernels.metropolis import MetropolisHastings
+from samplers.noise import Noise, Seed
+
+_HELD_OUT = 10  # One sample in this many.
+_MOST_HELD_OUT = 2000
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A density with exact draws and an exact logarithm, in the data's units: a proposal for `samplers`.
+
+    `module` is the zuko flow of the standardised and flattened samples (x − mean) / scale.
+    """
+
+    module: nn.Module
+    mean: Tensor
+    scale: Tensor
+    training: Training
+    template: Any  # An empty array or tensor like the data.
+
+    def log_prob(self, x: Any) -> Any:
+        """log q(x) for a batch (n, *event). A tensor can be differentiated."""
+        points = x if isinstance(x, Tensor) else as_floating(x)
+        if points.shape[1:] != self.mean.shape:
+            raise ValueError(f"the flow needs shape (n, *{tuple(self.mean.shape)}), not {tuple(points.shape)}")
+        standard = ((points.to(self.mean.device) - self.mean) / self.scale).reshape(len(points), -1).float()
+        return like(self.module().log_prob(standard).double() - self.scale.log().sum(), x)
+
+    def sample(self, count: int, seed: Seed = None) -> Any:
+        """Draws (count, *event), of the data's type."""
+        generator = Noise(seed).generator(self.mean.device)
+        return like(self._draw(count, generator).to(as_floating(self.template).dtype), self.template)
+
+    def kernel(self) -> MetropolisHastings:
+        """Independence Metropolis-Hastings: exact for any target, and as fast as the flow is near it."""
+        return MetropolisHastings(
+            lambda x, generator: self._draw(len(x), generator).to(x), lambda y, _: self.log_prob(y)
+        )
+
+    def _draw(self, count: int, generator: torch.Generator) -> Tensor:
+        z = torch.randn(count, self.mean.numel(), generator=generator, device=generator.device)
+        return self.mean + self.scale * self.module().transform.inv(z).view(count, *self.mean.shape)
+
+
+def fit_flow(
+    data: Any,
+    flow: nn.Module | None = None,
+    *,
+    steps: int = 1000,
+    batch: int = 256,
+    seed: Seed = None,
+    **options: Unpack[Options],
+) -> Flow:
+    """Fit a flow to samples (n, *event), and keep the weights that do best on a tenth that is held out.
+
+    `flow` is any zuko flow with a standard normal base, and is left as it was. The default is a neural spline flow of
+    coupling layers (Durkan et al., arXiv:1906.04032). The options are those of `train`.
+    """
+    try:
+        import zuko
+    except ModuleNotFoundError as error:
+        raise ImportError('flows need zuko: install the extra with pip install ".[flows]"') from error
+    x = torch.from_numpy(as_finite(data, "the data")).to(data.device if isinstance(data, Tensor) else "cpu")
+    if not x.ndim or len(x) < _HELD_OUT or not (x.std(0) > 0).all():
+        raise ValueError(f"a flow needs {_HELD_OUT} samples or more, in which every coordinate varies")
+    (scale, mean), noise = torch.std_mean(x, 0), Noise(seed)
+    standard = ((x - mean) / scale).reshape(len(x), -1).float()[noise.host.permutation(len(x))]
+    held_out, kept = standard.tensor_split([min(math.ceil(len(x) / _HELD_OUT), _MOST_HELD_OUT)])
+    with torch.random.fork_rng([]):  # Zuko draws its first weights from the global generator.
+        torch.default_generator.manual_seed(int(noise.host.integers(2**62)))
+        module = copy.deepcopy(flow) or zuko.flows.NSF(
+            mean.numel(), transforms=4, passes=2, randperm=mean.numel() > 2, hidden_features=(96, 96)
+        )
+    draw, least = batches(module.to(x.device), kept, batch), math.inf
+    best: dict[str, Tensor] = {}
+
+    def surprise(points: Tensor) -> Tensor:
+        return -module().log_prob(points).mean() / points.shape[1]
+
+    def validate(_: Noise) -> Tensor:
+        nonlocal least, best
+        if (loss := surprise(held_out)) < least:
+            least, best = float(loss), copy.deepcopy(module.state_dict())
+        return loss
+
+    options = {"rate": 3e-3, "bfloat16": False, **options}
+    training = train(module, lambda noise: surprise(*draw(noise)), steps, validate, seed, **options)
+    module.load_state_dict(best or module.state_dict())
+    return Flow(module.requires_grad_(False), mean, scale, training, like(as_floating(data)[:0].clone(), data))

@@ -1,0 +1,1 @@
+"""Pairwise laws of binary spins, from their samples."""

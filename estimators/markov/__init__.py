@@ -1,0 +1,1 @@
+"""Markov chains, hidden or seen, and hidden Markov trees."""
