@@ -1,7 +1,22 @@
 """Simulators with known answers."""
 
 from multiscale.fields.flow import turbulence
-from multiscale.fields.lattice import phi4
-from multiscale.fields.spectral import fit_spectrum, gaussian, gaussian_like, power_law
+from multiscale.fields.lattice import ising, lattice_couplings, phi4
+from multiscale.fields.shapes import c_alpha, disc, discs, piecewise_regular
+from multiscale.fields.spectral import fit_spectrum, gaussian, gaussian_like, gaussian_score, power_law
 
-__all__ = ["fit_spectrum", "gaussian", "gaussian_like", "phi4", "power_law", "turbulence"]
+__all__ = [
+    "c_alpha",
+    "disc",
+    "discs",
+    "fit_spectrum",
+    "gaussian",
+    "gaussian_like",
+    "gaussian_score",
+    "ising",
+    "lattice_couplings",
+    "phi4",
+    "piecewise_regular",
+    "power_law",
+    "turbulence",
+]

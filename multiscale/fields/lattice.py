@@ -1,10 +1,14 @@
-"""Exact samples of the lattice φ⁴ model."""
+"""Exact samples of the φ⁴ and Ising models on a periodic square lattice."""
+
+from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse
 from numpy import float32, uint32
 from numpy.typing import NDArray
 
 from samplers.cpu import compiled, inlined, thread_map
+from samplers.memory import require_memory
 from samplers.noise import Seed, exponential_and_uniform
 
 _SWEEPS_AN_UPDATE = 2
@@ -89,6 +93,33 @@ def _flip_clusters(x: NDArray, beta: float32, parent: NDArray, counter: int) -> 
 
 
 @compiled
+def _sweep_spins(x: NDArray, beta: float32, counter: int) -> None:
+    """Heat-bath updates of the black squares of a checkerboard, and then of the white ones."""
+    size = len(x)
+    # A spin goes up when an Exp(1) number passes the bar for the sum of its neighbours.
+    bars = np.log1p(np.exp(-2.0 * beta * np.arange(-4, 5)))
+    for colour in range(2):
+        for i in range(size):
+            row, above, below = x[i], x[i - 1], x[i + 1 - size]
+            for j in range((i + colour) % 2, size, 2):
+                around = int(above[j] + below[j] + row[j - 1] + row[j + 1 - size])
+                row[j] = 1 if exponential_and_uniform(counter + i * size + j)[0] > bars[around + 4] else -1
+
+
+@compiled
+def _run_spins(out: NDArray, beta: float32, clusters: bool, spacing: int, rng: np.random.Generator) -> None:
+    x = np.full(out.shape[1:], 2 * rng.integers(0, 2) - 1, float32)
+    parent = np.empty(x.size, uint32)
+    for kept in range(-_BURN_IN, len(out)):
+        for _ in range(spacing):
+            _sweep_spins(x, beta, rng.integers(0, 2**62))
+            if clusters:
+                _flip_clusters(x, beta, parent, rng.integers(0, 2**62))
+        if kept >= 0:
+            out[kept] = x
+
+
+@compiled
 def _run_chain(out: NDArray, beta: float32, coupling: float32, spacing: int, rng: np.random.Generator) -> None:
     x, parent = np.ones(out.shape[1:], float32), np.empty(out[0].size, uint32)
     for kept in range(-_BURN_IN, len(out)):
@@ -114,12 +145,48 @@ def phi4(count: int, size: int, beta: float = 0.68, coupling: float = 1.0, seed:
             f"beta={beta} and coupling={coupling} give no ferromagnetic density: "
             "need beta ≥ 0 and coupling > 0, or coupling = 0 with beta < 0.5"
         )
+    return _in_chains(_run_chain, count, size, (float32(beta), float32(coupling), _spacing(size)), seed)
+
+
+def ising(
+    count: int,
+    size: int,
+    temperature: float = 2.269185,
+    update: str = "cluster",
+    sweeps: int | None = None,
+    seed: Seed = None,
+) -> NDArray:
+    """Periodic fields (count, size, size) of ±1, in float32, from exp(Σ_bonds s_i s_j / temperature).
+
+    The default temperature is the critical one. The "cluster" update adds a Swendsen-Wang flip to each heat-bath
+    sweep, and gives independent fields at any temperature. "checkerboard" is the sweep alone, which near the critical
+    point needs about size² `sweeps` between fields, and below it seldom changes the sign of the magnetisation.
+    """
+    if count < 0 or size < 2 or not 0.05 <= temperature < np.inf or (sweeps is not None and sweeps < 1):
+        raise ValueError(
+            f"need count ≥ 0, size ≥ 2, temperature ≥ 0.05 and sweeps ≥ 1, not {count, size, temperature, sweeps}"
+        )
+    if update not in ("cluster", "checkerboard"):
+        raise ValueError(f"update must be 'cluster' or 'checkerboard', not {update!r}")
+    # The correlation length is about 1 / |T/T_c − 1|, and a sweep spreads news as a random walk does.
+    reach = min(size, 2 + 1 / max(abs(temperature / 2.269185 - 1), 1e-9))
+    spacing = sweeps or (_spacing(size) if update == "cluster" else round(4 * reach**2))
+    return _in_chains(_run_spins, count, size, (float32(1 / temperature), update == "cluster", spacing), seed)
+
+
+def lattice_couplings(size: int) -> scipy.sparse.csr_array:
+    """The matrix that is 1 between neighbours of the periodic square lattice, with sites in row order."""
+    shift = scipy.sparse.eye_array(size, k=1) + scipy.sparse.eye_array(size, k=1 - size)
+    return scipy.sparse.csr_array(scipy.sparse.kronsum(shift + shift.T, shift + shift.T))
+
+
+def _in_chains(run: Callable, count: int, size: int, settings: tuple, seed: Seed) -> NDArray:
+    require_memory(4 * count * size**2, f"simulating {count} fields of side {size}")
     out = np.empty((count, size, size), np.float32)
     if count:
         chains = min(max(2, count // 64), count, _MOST_CHAINS)
         jobs = zip(np.array_split(out, chains), np.random.default_rng(seed).spawn(chains), strict=True)
-        settings = float32(beta), float32(coupling), _spacing(size)
-        list(thread_map(lambda job: _run_chain(job[0], *settings, job[1]), jobs))
+        list(thread_map(lambda job: run(job[0], *settings, job[1]), jobs))
     return out
 
 

@@ -6,6 +6,7 @@ that its mean is the variance of a pixel.
 
 from collections.abc import Callable
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 
 from multiscale.fields.spectra import wavenumbers
 from multiscale.inputs import Fields
+from samplers.diffusion import Score
+from samplers.memory import require_memory
 from samplers.noise import Seed
 
 _CHUNK_VALUES = 2**20
@@ -37,6 +40,7 @@ def gaussian(
     shape = (int(shape),) * 2 if isinstance(shape, int | np.integer) else tuple(shape)
     if count < 0 or not shape or min(shape) < 1:
         raise ValueError(f"need count ≥ 0 and positive sides, not {count} and {shape}")
+    require_memory(8 * (count + 6) * prod(shape), f"simulating {count} fields of shape {shape}")
     if callable(spectrum):
         with np.errstate(divide="ignore"):
             spectrum = spectrum(wavenumbers(shape))
@@ -92,3 +96,14 @@ def gaussian_like(x: Any, count: int, ndim: int = 2, periodic: bool | None = Non
     canvas = gaussian(count, spectrum.shape, spectrum, seed)[:, *map(slice, fields.shape)]
     result = (canvas + fields.moments.mean).astype(np.float64 if fields.double else np.float32)
     return torch.from_numpy(result).to(fields.device) if fields.is_tensor else result
+
+
+def gaussian_score(spectrum: NDArray) -> Score:
+    """The exact diffusion score of periodic Gaussian fields of mean zero, whose spectrum is even in k."""
+    axes, half = tuple(range(-spectrum.ndim, 0)), torch.tensor(spectrum[..., : spectrum.shape[-1] // 2 + 1])
+
+    def score(x: torch.Tensor, t: float) -> torch.Tensor:
+        variances = (np.exp(-2 * t) * half - np.expm1(-2 * t)).to(x)
+        return -torch.fft.irfftn(torch.fft.rfftn(x, dim=axes) / variances, spectrum.shape, axes)
+
+    return score

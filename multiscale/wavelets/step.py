@@ -12,7 +12,7 @@ from torch import Tensor
 
 from multiscale.wavelets import polyphase, tiles
 from multiscale.wavelets.filters import Filters
-from samplers.cpu import thread_map, workers
+from samplers.cpu import has_kernel, thread_map, workers
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 
@@ -35,11 +35,6 @@ def merge(coarse: Array, details: Array, filters: Filters, ndim: int) -> Array:
     if has_kernel(coarse):
         return _Merge.apply(coarse, details, filters, ndim)
     return merge_by_definition(coarse, details, filters, ndim)
-
-
-def has_kernel(tensor: Tensor) -> bool:
-    """Whether the compiled kernels can read this tensor."""
-    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
 
 
 def split_by_definition(field: Tensor, filters: Filters, ndim: int) -> tuple[Tensor, Tensor]:

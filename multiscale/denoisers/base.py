@@ -1,0 +1,131 @@
+"""What every denoiser is, and how the built-in ones read the caller's arrays."""
+
+from abc import ABC, abstractmethod
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
+from torch import Tensor
+
+from multiscale.denoisers.noise_level import deviations
+from multiscale.inputs import Given
+from samplers.cpu import serial_torch
+from samplers.energy import per_chain
+from samplers.memory import require_memory
+
+_WORKING_BYTES = 24  # For each value.
+
+
+class Denoiser(Protocol):
+    """Estimates one field from a copy with white Gaussian noise of deviation `sigma`."""
+
+    def __call__(self, noisy: Any, sigma: float, /) -> Any: ...
+
+
+def read_noisy(noisy: Any, ndim: int | None, channel_axis: int | None) -> Given:
+    """Without `ndim`, a single axis is a series and anything more is maps."""
+    if ndim is None:
+        axes = 1 + np.ndim(noisy[0]) if isinstance(noisy, list | tuple) and noisy else np.ndim(noisy)
+        ndim = 1 if axes - (channel_axis is not None) == 1 else 2
+    if hasattr(noisy, "shape") and getattr(noisy, "is_cpu", True):
+        require_memory(_WORKING_BYTES * prod(noisy.shape), f"denoising fields of shape {tuple(noisy.shape)}")
+    return Given.read(noisy, ndim, channel_axis)
+
+
+def estimate_noise(noisy: Any, *, ndim: int | None = None, channel_axis: int | None = None) -> Any:
+    """The deviation of the white noise in each field, in its units. Channels add a last axis."""
+    with serial_torch():
+        given = read_noisy(noisy, ndim, channel_axis)
+        levels = deviations(given)
+        return given.per_field(levels[:, 0] if channel_axis is None else levels)
+
+
+class Method(ABC):
+    """A `Denoiser` that also takes stacks, channels and masks, and can estimate the noise level."""
+
+    @abstractmethod
+    def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:
+        """Estimates of fields (n, channels, *space), given a positive deviation (n,) for each."""
+
+    def mixes_channels(self) -> bool:
+        """If not, channels are turned to their principal axes, and arrive as separate fields of one channel."""
+        return False
+
+    def __call__(
+        self, noisy: Any, sigma: Any = None, *, ndim: int | None = None, channel_axis: int | None = None
+    ) -> Any:
+        """The estimate, of the shape, type and units of `noisy`. The arguments are those of `multiscale.denoise`."""
+        with serial_torch():
+            given = read_noisy(noisy, ndim, channel_axis)
+            levels = deviations(given) if sigma is None else given.deviations(sigma)[:, None]
+            fields, noisy_rows = filled(given), levels.any(1)
+            if not noisy_rows.any():
+                estimate = fields.clone()
+            elif noisy_rows.all():
+                estimate = self._over_channels(fields, levels)
+            else:
+                estimate = fields.index_put((noisy_rows,), self._over_channels(fields[noisy_rows], levels[noisy_rows]))
+            estimate = given.restore(estimate)
+        return np.ma.array(estimate, mask=given.restore(given.hidden).copy()) if given.masked else estimate
+
+    def _over_channels(self, fields: Tensor, levels: Tensor) -> Tensor:
+        sigma = levels.amax(1)
+        if fields.shape[1] == 1 or self.mixes_channels():
+            return self.remove_noise(fields, sigma)
+        # Once each channel has the same noise, a rotation leaves the noise white and gathers the signal.
+        flat, quiet = fields.flatten(2), (levels == 0)[..., None]
+        mean, scale = flat.mean(2, keepdim=True), torch.where(quiet, 1, levels[..., None])
+        white = torch.where(quiet, 0, (flat - mean) / scale)
+        axes = torch.linalg.eigh((white.double() @ white.double().mT).detach()).eigenvectors.to(white)
+        axes = axes * torch.where(axes.sum(1, keepdim=True) < 0, -1, 1)
+        turned = (axes.mT @ white).reshape(-1, 1, *fields.shape[2:])
+        estimate = axes @ self.remove_noise(turned, turned.new_ones(len(turned))).reshape(flat.shape)
+        return torch.where(quiet, flat, mean + scale * estimate).reshape(fields.shape)
+
+
+class FieldByField(Method):
+    """A `Method` that fits itself to each field in turn, on the CPU."""
+
+    @abstractmethod
+    def estimate(self, field: NDArray) -> NDArray:
+        """From one field of unit noise, in float64 and with no axis of length one."""
+
+    def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:
+        fields = fields.detach()
+        scaled = in_noise_units(fields.double(), sigma).cpu().numpy().reshape(len(fields), *long_sides(fields))
+        noise = torch.from_numpy(scaled - np.stack([self.estimate(field) for field in scaled]))
+        return without(noise, fields, sigma)
+
+
+def long_sides(fields: Tensor) -> list[int]:
+    """The sides of (n, channels, *space) that are longer than one pixel: a single row is denoised as a series."""
+    return [side for side in fields.shape[2:] if side > 1] or [1]
+
+
+def without(noise: Tensor, fields: Tensor, sigma: Tensor) -> Tensor:
+    """The fields less noise in units of σ. Subtracting only this leaves large values their full precision."""
+    return fields.addcmul(noise.to(fields.device).reshape(fields.shape), per_chain(sigma, fields), value=-1).to(
+        fields.dtype
+    )
+
+
+def in_noise_units(fields: Tensor, sigma: Tensor) -> Tensor:
+    """Fields without their mean, divided by σ: safe to square, and to round to single precision."""
+    return (fields - fields.mean(tuple(range(2, fields.ndim)), keepdim=True)).div_(per_chain(sigma, fields))
+
+
+def filled(given: Given) -> Tensor:
+    """Hidden pixels take their mirror image in the nearest seen pixel, so that they look as noisy as the rest."""
+    if not given.masked:
+        return given.fields
+    fields = given.fields.numpy().copy()
+    for field, hidden in zip(*(x.reshape(-1, *given.shape) for x in (fields, given.hidden.numpy())), strict=True):
+        if hidden.any() and not hidden.all():
+            holes = np.nonzero(hidden)
+            nearest = distance_transform_edt(hidden, return_distances=False, return_indices=True)[:, *holes]
+            opposite = np.clip(2 * nearest - holes, 0, np.array(given.shape)[:, None] - 1)
+            field[holes] = field[*np.where(hidden[*opposite], nearest, opposite)]
+    return torch.from_numpy(fields)

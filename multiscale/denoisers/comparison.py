@@ -1,0 +1,135 @@
+"""Denoisers side by side: the same images, the same noise, and one clock."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from multiscale.denoisers.base import Denoiser
+from multiscale.denoisers.front import denoise, resolve
+from samplers.arrays import as_finite
+from samplers.noise import Noise, Seed
+from samplers.progress import progress_bar
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SSIM_WINDOW = 11
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`psnr` in dB and `ssim`, each (denoiser, sigma, image), and each denoiser's `seconds` for a million values.
+
+    It prints as a Markdown table. `examples` holds the first image, its copy at the middle noise level, and each
+    estimate of that.
+    """
+
+    names: list[str]
+    sigmas: NDArray
+    peak: float
+    psnr: NDArray
+    ssim: NDArray
+    seconds: NDArray
+    examples: list[NDArray]
+
+    @property
+    def input_psnr(self) -> NDArray:
+        """20·log₁₀(peak / σ) at each noise level."""
+        return 20 * np.log10(self.peak / self.sigmas)
+
+    @property
+    def slopes(self) -> NDArray:
+        """Each denoiser's least-squares slope of mean output PSNR against input PSNR: NaN from one noise level."""
+        centred = self.input_psnr - self.input_psnr.mean()
+        return self.psnr.mean(2) @ centred / (centred @ centred) if centred.any() else np.full(len(self.names), np.nan)
+
+    def __str__(self) -> str:
+        rows = [["denoiser", *(f"PSNR / SSIM, σ = {sigma:.3g}" for sigma in self.sigmas), "slope", "s / megapixel"]]
+        for name, psnr, ssim, slope, seconds in zip(
+            self.names, self.psnr.mean(2), self.ssim.mean(2), self.slopes, self.seconds, strict=True
+        ):
+            label = " ".join(name.split()).replace("|", r"\|")
+            scores = [f"{p:.2f} / {s:.3f}" for p, s in zip(psnr, ssim, strict=True)]
+            rows.append([label, *scores, "" if np.isnan(slope) else f"{slope:.2f}", f"{seconds:.3g}"])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        rows.insert(1, ["-" * width for width in widths])
+        return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+
+    __repr__ = __str__
+
+    def plot(self) -> "Figure":
+        """The examples, output against input PSNR with its slope, SSIM, and PSNR against time."""
+        from multiscale.denoisers.plots import plot_comparison
+
+        return plot_comparison(self)
+
+
+def compare_denoisers(
+    denoisers: Mapping[str, str | Denoiser] | Sequence[str | Denoiser],
+    clean: Any,
+    sigmas: float | Sequence[float],
+    *,
+    peak: float | None = None,
+    blind: bool = False,
+    ndim: int = 2,
+    channel_axis: int | None = None,
+    seed: Seed = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Add noise of each deviation in `sigmas` to `clean`, a stack or a list of fields of any sizes, and denoise it.
+
+    Noise is not clipped. `peak` is the range in PSNR and SSIM: by default 255 for 8-bit images, and otherwise the range
+    of the clean values. With `blind`, the noise level is estimated and not told. Each denoiser first runs once
+    untimed. SSIM uses the Gaussian window of Wang et al. (2004), and is NaN for fields smaller than that.
+    """
+    from skimage.metrics import structural_similarity
+
+    listed = [denoisers] if isinstance(denoisers, str) or callable(denoisers) else denoisers
+    named = listed.items() if isinstance(listed, Mapping) else [(_name(denoiser), denoiser) for denoiser in listed]
+    names, methods = [str(name) for name, _ in named], [resolve(method) for _, method in named]
+    axes, levels = ndim + (channel_axis is not None), np.atleast_1d(as_finite(sigmas, "sigmas"))
+    groups = [as_finite(part, "the clean fields") for part in (clean if isinstance(clean, list | tuple) else [clean])]
+    if channel_axis is not None:
+        groups = [np.moveaxis(group, channel_axis, -1) for group in groups]
+    images = [image for group in groups for image in group.reshape(-1, *group.shape[-axes:])]
+    if peak is None and images:
+        bytewise = str(getattr(clean[0], "dtype", "")).endswith("uint8")
+        peak = 255 if bytewise else max(image.max() for image in images) - min(image.min() for image in images)
+    if not (methods and peak and peak > 0 and (levels > 0).all()):
+        raise ValueError("need a denoiser, clean fields that vary (or a positive peak), and positive sigmas")
+    last, random = None if channel_axis is None else -1, Noise(seed).host
+    scores, seconds, examples = np.full((2, len(methods), len(levels), len(images)), np.nan), np.zeros(len(methods)), []
+    with progress_bar(scores[0].size, "denoising", progress) as bar:
+        for level, index in np.ndindex(scores.shape[2:]):
+            image, told = images[index], None if blind else levels[level]
+            noisy = image + levels[level] * random.standard_normal(image.shape)
+            shown = [image, noisy]
+            for row, method in enumerate(methods):
+                for _ in range(1 if level or index else 2):
+                    start = perf_counter()
+                    estimate = denoise(noisy, told, method, ndim=ndim, channel_axis=last)
+                seconds[row] += perf_counter() - start
+                with np.errstate(divide="ignore"):
+                    scores[0, row, level, index] = -10 * np.log10(np.mean(((estimate - image) / peak) ** 2))
+                if min(image.shape[:ndim]) >= _SSIM_WINDOW:
+                    scores[1, row, level, index] = structural_similarity(
+                        *(image / peak, estimate / peak),
+                        data_range=1,
+                        channel_axis=last,
+                        gaussian_weights=True,
+                        use_sample_covariance=False,
+                    )
+                shown.append(estimate)
+                bar.update()
+            if (level, index) == (len(levels) // 2, 0):
+                examples = [field if last is None else field[..., 0] for field in shown]
+    millions = len(levels) * sum(image.size for image in images) / 1e6
+    return Comparison(names, levels, float(peak), scores[0], scores[1], seconds / millions, examples)
+
+
+def _name(denoiser: str | Denoiser) -> str:
+    return denoiser if isinstance(denoiser, str) else getattr(denoiser, "__name__", type(denoiser).__name__)
