@@ -3,8 +3,13 @@
 import argparse
 import json
 import platform
+import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+
+import multiscale as ms
+from multiscale.inputs import unmasked
 
 
 def options(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -16,6 +21,18 @@ def options(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `multiscale.read_fields`."""
+    parser.add_argument("--key", help="which array, in a file that holds several")
+    parser.add_argument("--missing", type=float, help="the value that stands for no data")
+
+
+def read_each(path: Path, key: str | None = None, missing: float | None = None) -> list:
+    """The fields of each file in a folder, which may differ in size, or of one file or pattern, clear of masks."""
+    files = sorted(file for file in path.iterdir() if file.name[0] != ".") if path.is_dir() else [path]
+    return [unmasked(ms.read_fields(file, key, missing), 2) for file in files if file.suffix not in (".md", ".txt")]
+
+
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Read the command line, make the output folder, and record the settings and versions in it."""
     arguments = parser.parse_args()
@@ -24,3 +41,11 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     record = {"settings": vars(arguments), "python": platform.python_version(), **versions}
     (arguments.out / "run.json").write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
     return arguments
+
+
+def run(main: Callable[[], None]) -> None:
+    """Run a script that reads the user's files, and report bad input in one line."""
+    try:
+        main()
+    except (OSError, ValueError, TypeError) as error:
+        sys.exit(f"error: {error}")

@@ -8,23 +8,32 @@ from matplotlib.figure import Figure
 
 import multiscale as ms
 from multiscale.analysis.plots import show_field
+from multiscale.inputs import unmasked
 
 STATISTICS = "sparsity at 4 px", "alignment at 4 px", "Euler number above 0.9", "peaks above 0.9"
 
 
 def main() -> None:
     parser = runs.options("side_by_side", __doc__)
-    parser.add_argument("file", type=Path, nargs="?", help="maps in a .npy file; by default, simulated turbulence")
+    parser.add_argument("file", type=Path, nargs="?", help="maps in a file or folder; by default, simulated turbulence")
+    runs.add_reading_options(parser)
     arguments = runs.parse(parser)
     seed, (count, size) = arguments.seed, (2, 32) if arguments.quick else (8, 128)
-    real = np.load(arguments.file) if arguments.file else ms.fields.turbulence(2 * count, size, seed=seed)
+    real = (
+        ms.read_fields(arguments.file, arguments.key, arguments.missing)
+        if arguments.file
+        else ms.fields.turbulence(2 * count, size, seed=seed)
+    )
     real = real.reshape(-1, *real.shape[-2:])
     training, real = np.array_split(real, 2) if len(real) >= 16 else (real, real)
-    sets = {"real": real, "Gaussian": ms.fields.gaussian_like(training, count, seed=seed)}
+    sets = {"real": real, "Gaussian": ms.fields.gaussian_like(unmasked(training, 2), count, seed=seed)}
     for terms in ("local", "scattering"):
         sets[f"{terms} terms"] = ms.fit(training, terms=terms, seed=seed).sample(count, seed=seed)
 
-    figure, limits = Figure(figsize=(12, 3.3), layout="constrained"), np.quantile(real, (0.001, 0.999))
+    figure, limits = (
+        Figure(figsize=(12, 3.3), layout="constrained"),
+        np.quantile(np.ma.compressed(real), (0.001, 0.999)),
+    )
     print(f"{'':18}" + "".join(f"{name:>25}" for name in STATISTICS))
     for axis, (label, fields) in zip(figure.subplots(1, len(sets)), sets.items(), strict=True):
         show_field(axis, fields[0], label, limits)
@@ -35,4 +44,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    runs.run(main)

@@ -1,6 +1,5 @@
-"""Fit a model to the fields in a .npy file, sample it, and compare the samples with the data."""
+"""Fit a model to the fields in a file, a folder or a pattern, sample it, and compare the samples with the data."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +13,12 @@ ENOUGH_TO_HOLD_OUT = 16
 def main() -> None:
     parser = runs.options("synthesize", __doc__)
     parser.add_argument("file", type=Path, help="one field, or a stack of them")
+    runs.add_reading_options(parser)
     parser.add_argument("--count", type=int, default=32, help="how many samples to draw")
     parser.add_argument("--ndim", type=int, default=2, help="1 for series, 2 for maps, 3 for cubes")
     parser.add_argument("--wavelet")
     arguments = runs.parse(parser)
-    training = real = np.lib.format.open_memmap(arguments.file, "r")
+    training = real = ms.read_fields(arguments.file, arguments.key, arguments.missing)
     if real.ndim > arguments.ndim and len(real) >= ENOUGH_TO_HOLD_OUT:
         training, real = np.split(real, [len(real) * 3 // 4])
         print(f"fitting {len(training)} fields, and comparing with the {len(real)} that are held out")
@@ -37,7 +37,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, ValueError, TypeError) as error:
-        sys.exit(f"error: {error}")
+    runs.run(main)

@@ -1,11 +1,12 @@
-"""Wavelet-conditional Gibbs models of fields: fit them to a few examples, and sample coarse to fine."""
+"""Wavelet-conditional Gibbs models of fields: fit them to a few examples, sample coarse to fine, and denoise."""
 
-from multiscale import fields
+from multiscale import denoisers, fields
 from multiscale.analysis import Report, compare
+from multiscale.denoisers import Posterior, compare_denoisers, denoise, estimate_noise, train_denoiser
 from multiscale.models.fitting import fit
 from multiscale.models.model import LogProb, Model, load
-from multiscale.models.posterior import Posterior
 from multiscale.models.storage import ModelFileError
+from multiscale.reading import read_fields
 from multiscale.wavelets import Pyramid, decompose, reconstruct
 
 __all__ = [
@@ -16,9 +17,15 @@ __all__ = [
     "Pyramid",
     "Report",
     "compare",
+    "compare_denoisers",
     "decompose",
+    "denoise",
+    "denoisers",
+    "estimate_noise",
     "fields",
     "fit",
     "load",
+    "read_fields",
     "reconstruct",
+    "train_denoiser",
 ]

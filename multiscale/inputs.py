@@ -10,10 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from multiscale.stored import Stored, is_stored
+from multiscale.wavelets.edges import trailing
 from multiscale.wavelets.pyramid import as_floats, check_ndim
 from samplers.cpu import thread_map
 
 _CHUNK_VALUES = 2**18
+_SMALLEST_BOX = 8
 _MOST_CHANNELS = 4  # In a last axis that is taken for a mistake.
 _MOST_CHANNELS_FITTED = 8
 
@@ -38,14 +41,39 @@ def _as_array(values: Any, name: str) -> Any:
     return np.asarray(values)
 
 
-def _channels_before_space(values: Any, ndim: int, channel_axis: int) -> tuple[Any, int]:
-    """The values with their channels just before space, and the channels' axis in fields (n, ...), from the end."""
-    if values.ndim <= ndim or not -values.ndim <= channel_axis < values.ndim:
+def _channel_axis(shape: tuple[int, ...], ndim: int, channel_axis: int) -> int:
+    """The channels' axis in fields (n, ...), counted from the end."""
+    if len(shape) <= ndim or not -len(shape) <= channel_axis < len(shape):
         raise ValueError(
-            f"shape {tuple(values.shape)} has no room for channel_axis={channel_axis} beside {ndim} axes of space"
+            f"shape {tuple(shape)} has no room for channel_axis={channel_axis} beside {ndim} axes of space"
         )
-    move = torch.movedim if isinstance(values, Tensor) else np.moveaxis
-    return move(values, channel_axis, -ndim - 1), max(channel_axis % values.ndim - values.ndim, -ndim - 1)
+    return max(channel_axis % len(shape) - len(shape), -ndim - 1)
+
+
+def _refuse_trailing_channels(shape: tuple[int, ...], ndim: int) -> None:
+    if len(shape) > 2 and ndim > 1 and shape[-1] <= _MOST_CHANNELS < shape[-2] / 2:
+        raise ValueError(
+            f"shape {tuple(shape)} is ambiguous: its last axis looks like channels, but the last "
+            f"{ndim} axes are read as space. Pass channel_axis=-1, or move that axis to the front"
+        )
+
+
+def unmasked(values: Any, ndim: int) -> Any:
+    """A box of the fields with no masked pixel, found by shaving off whichever face is most masked."""
+    if not np.ma.is_masked(values):
+        return values
+    check_ndim(values.shape, ndim)
+    hidden, low, high = values.mask.reshape(-1, *values.shape[-ndim:]).any(0), [0] * ndim, list(values.shape[-ndim:])
+    while (box := hidden[tuple(map(slice, low, high))]).any():
+        if min(box.shape) <= _SMALLEST_BOX:
+            raise ValueError("the mask leaves no box large enough: fill its holes with model.inpaint first")
+        shares = [box.take(end, axis).mean() for axis in range(ndim) for end in (0, -1)]
+        if not any(shares):  # Only islands are left, so the face that is nearest to one gives way.
+            found = box.nonzero()
+            shares = [-min(gap) / n for at, n in zip(found, box.shape, strict=True) for gap in (at, n - 1 - at)]
+        axis, far = divmod(int(np.argmax(shares)), 2)
+        low[axis], high[axis] = low[axis] + 1 - far, high[axis] - far
+    return values.data[trailing(map(slice, low, high))]
 
 
 def by_channel(
@@ -54,8 +82,12 @@ def by_channel(
     """Each channel's fields, and the channels' axis counted from the end."""
     if channel_axis is None:
         return [Fields(values, ndim, name, masks)], None
-    values, axis = _channels_before_space(_as_array(values, name), ndim, channel_axis)
-    channels = [values[..., c, *(slice(None),) * ndim] for c in range(values.shape[-ndim - 1])]
+    values = values if is_stored(values) else _as_array(values, name)
+    axis, place = _channel_axis(values.shape, ndim, channel_axis), channel_axis % len(values.shape)
+    channels = [
+        Stored(values, ndim, (place, c)) if is_stored(values) else values[*(slice(None),) * place, c]
+        for c in range(values.shape[place])
+    ]
     if not 0 < len(channels) <= _MOST_CHANNELS_FITTED:
         raise ValueError(
             f"channel_axis={channel_axis} has {len(channels)} channels, and 1 to {_MOST_CHANNELS_FITTED} are supported"
@@ -70,7 +102,8 @@ class Fields:
     """
 
     def __init__(self, values: Any, ndim: int, name: str = "fields", masks: bool = False) -> None:
-        values, self.name = _as_array(values, name), name
+        values = Stored(values, ndim) if is_stored(values) else values
+        values, self.name = values if isinstance(values, Stored) else _as_array(values, name), name
         self.is_tensor, self.masked = isinstance(values, Tensor), isinstance(values, np.ma.MaskedArray)
         if self.masked and not (masks and values.count()):
             raise ValueError(
@@ -82,19 +115,16 @@ class Fields:
         self.count = prod(self._leading)
         if not self.count:
             raise ValueError(f"the {name} have shape {tuple(values.shape)}, which holds no field")
-        if values.ndim > 2 and ndim > 1 and self.shape[-1] <= _MOST_CHANNELS < self.shape[-2] / 2:
-            raise ValueError(
-                f"shape {tuple(values.shape)} is ambiguous: its last axis looks like channels, but the last "
-                f"{ndim} axes are read as space. Pass channel_axis=-1, or move that axis to the front"
-            )
-        self._values = values.reshape(self.count, *self.shape)
+        _refuse_trailing_channels(values.shape, ndim)
+        self._values: Any = values if isinstance(values, Stored) else values.reshape(self.count, *self.shape)
         self.double = self.read(slice(0)).dtype == np.float64
 
-    def read(self, rows: slice) -> NDArray:
-        """Some fields as native floats. The array may be the caller's own: do not write to it."""
+    def read(self, rows: slice, *window: slice) -> NDArray:
+        """Some fields, or a window on them, as native floats. The array may be the caller's: do not write to it."""
+        values = self._values[rows, *window]
         if self.masked:
-            return np.where(self._values.mask[rows], np.nan, as_floats(self._values.data[rows]))
-        values = as_floats(self._values[rows])
+            return np.where(values.mask, np.nan, as_floats(values.data))
+        values = as_floats(values)
         if isinstance(values, Tensor):
             return (values if values.dtype == torch.float64 else values.float()).numpy(force=True)
         return values
@@ -166,53 +196,71 @@ class Fields:
         return True
 
 
+def _as_mask(mask: Any, shape: tuple[int, ...], ndim: int, channel_axis: int | None) -> Tensor:
+    mask = np.asarray(mask.cpu() if isinstance(mask, Tensor) else mask)
+    if channel_axis is not None and mask.ndim == ndim:
+        mask = np.expand_dims(mask, _channel_axis(shape, ndim, channel_axis))
+    fits = mask.ndim <= len(shape) and all(n in (1, side) for n, side in zip(mask.shape[::-1], shape[::-1]))  # noqa: B905
+    if not fits or not np.isin(mask, (0, 1)).all():
+        raise ValueError(f"the mask must be true or false at each pixel of shape {shape}, and has shape {mask.shape}")
+    return torch.from_numpy(mask.astype(bool))
+
+
 @dataclass(frozen=True)
 class Given:
-    """Fields that a model is asked about, as a tensor (n, channels, *space), and the way back to the caller's form."""
+    """Fields that a call is about, as a tensor (n, channels, *space), and the way back to the caller's form.
+
+    `fields` may be the caller's own memory, and keeps its place in their autograd graph: do not write to it.
+    """
 
     fields: Tensor
     hidden: Tensor  # Shaped like `fields`, which is 0 there.
+    masked: bool  # Whether anything is hidden.
     leading: tuple[int, ...]
     channel_axis: int | None
     origin: torch.device | None  # None for an array.
 
     @classmethod
     def read(
-        cls, values: Any, ndim: int, channel_axis: int | None, mask: Any, allow_hidden: bool, device: torch.device
+        cls, values: Any, ndim: int, channel_axis: int | None, mask: Any = None, device: torch.device | None = None
     ) -> "Given":
         """Pixels are hidden where `mask` is true, or by a masked array."""
         values = _as_array(values, "fields")
         origin = values.device if isinstance(values, Tensor) else None
-        values = values.numpy(force=True) if isinstance(values, Tensor) else values
-        hidden = np.ma.getmaskarray(values)
-        if mask is not None:
-            mask = np.asarray(mask.cpu() if isinstance(mask, Tensor) else mask)
-            if channel_axis is not None and mask.ndim == ndim:
-                mask = np.expand_dims(mask, channel_axis)
-            if not np.isin(mask, (0, 1)).all() or (
-                mask.shape != values.shape[max(values.ndim - mask.ndim, 0) :] and 1 not in mask.shape
-            ):
-                raise ValueError(
-                    f"the mask must be true or false at each pixel of shape {values.shape}, and has shape {mask.shape}"
-                )
-            hidden = hidden | mask.astype(bool)
-        if hidden.any() and not allow_hidden:
-            raise ValueError(f"{hidden.sum()} values are masked: draw them with inpaint first")
-        values = np.where(hidden, 0, as_floats(np.ma.getdata(values)))
-        if not np.isfinite(values).all():
-            bad = np.argwhere(~np.isfinite(values))
-            raise ValueError(
-                f"the fields hold {len(bad)} NaN or infinite values, the first at {tuple(bad[0].tolist())}: mask them"
-            )
         check_ndim(values.shape, ndim)
         if channel_axis is None:
-            values, hidden = (np.expand_dims(part, -ndim - 1) for part in (values, hidden))
+            _refuse_trailing_channels(values.shape, ndim)
+        hidden = torch.tensor(values.mask if np.ma.is_masked(values) else False)
+        if mask is not None:
+            hidden = hidden | _as_mask(mask, tuple(values.shape), ndim, channel_axis)
+        if origin is None:
+            values = torch.from_numpy(np.require(as_floats(np.ma.getdata(values)), requirements=["C", "W", "A"]))
+        values = as_floats(values).to(device)
+        values, masked = values if values.dtype == torch.float64 else values.float(), bool(hidden.any())
+        hidden = hidden.to(values.device).expand(values.shape)
+        values = torch.where(hidden, 0, values) if masked else values
+        if not values.sum().isfinite() and len(bad := (~values.isfinite()).nonzero()):
+            raise ValueError(
+                f"the fields hold {len(bad)} NaN or infinite values, the first at {tuple(bad[0].tolist())}: "
+                "hide them with numpy.ma.masked_invalid"
+            )
+        if channel_axis is None:
+            values, hidden = (part.unsqueeze(-ndim - 1) for part in (values, hidden))
         else:
-            values, hidden = (_channels_before_space(part, ndim, channel_axis)[0] for part in (values, hidden))
-        fields, unseen = (
-            torch.tensor(part.reshape(-1, *part.shape[-ndim - 1 :]), device=device) for part in (values, hidden)
-        )
-        return cls(fields, unseen, values.shape[: -ndim - 1], channel_axis, origin)
+            _channel_axis(values.shape, ndim, channel_axis)
+            values, hidden = (part.movedim(channel_axis, -ndim - 1) for part in (values, hidden))
+        leading, rest = tuple(values.shape[: -ndim - 1]), values.shape[-ndim - 1 :]
+        fields, unseen = (part.reshape(prod(leading), *rest) for part in (values, hidden))
+        return cls(fields, unseen, masked, leading, channel_axis, origin)
+
+    def deviations(self, sigma: Any) -> Tensor:
+        """A noise level for each field, from one number or one a field."""
+        levels = sigma.detach() if isinstance(sigma, Tensor) else torch.tensor(np.array(sigma, float))
+        if levels.numel() not in (1, len(self.fields)) or not ((levels >= 0) & levels.isfinite()).all():
+            raise ValueError(
+                f"sigma must be finite and not negative: one number, or one for each of {len(self.fields)} fields"
+            )
+        return levels.to(self.fields).flatten().expand(len(self.fields))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -228,8 +276,8 @@ class Given:
         )
 
     def per_field(self, values: Tensor) -> Any:
-        """From (n,) to the caller's leading axes and type."""
-        return self._as_given(values.reshape(self.leading))
+        """From (n, ...) to the caller's leading axes and type."""
+        return self._as_given(values.reshape((*self.leading, *values.shape[1:])))
 
     def _as_given(self, values: Tensor) -> Any:
-        return values.cpu().numpy()[()] if self.origin is None else values.to(self.origin)
+        return values.numpy(force=True)[()] if self.origin is None else values.to(self.origin)

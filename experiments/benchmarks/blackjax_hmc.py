@@ -49,5 +49,5 @@ def seconds_per_field(fields: np.ndarray, seed: int) -> tuple[float, str]:
 
     best = max(((size, steps) for size in (0.025, 0.035, 0.05) for steps in (50, 150, 500)), key=merit)
     values, seconds = run_chains(fields, *best, 600_000, seed)
-    effective = float(samplers.effective_sample_size(values))
+    effective = float(samplers.effective_sample_size(values, "mean"))
     return seconds / effective, f"{best[1]} steps of {best[0]}, ESS {effective:.0f}"

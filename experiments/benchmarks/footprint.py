@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from timing import duration, table
 
 import multiscale as ms
@@ -20,33 +19,27 @@ print(time.perf_counter() - started)
 """
 # The high-water mark of this process alone: `resource` would inherit the parent's.
 MEMORY = """
-import sys, numpy, multiscale
-fields = {job}
+import sys, multiscale
+fields = multiscale.load(sys.argv[1]).sample(int(sys.argv[2]))
 status = dict(line.split(":") for line in open("/proc/self/status"))
 print(int(status["VmHWM"].split()[0]) * 1024 - fields.nbytes)
 """
-JOBS = {
-    "sampling": "multiscale.load(sys.argv[1]).sample(int(sys.argv[3]))",
-    "fitting": "numpy.load(sys.argv[2]); multiscale.fit(fields, seed=0)",
-}
 
 
-def measure(program: str, *arguments: object, **environment: str) -> float:
+def measure(program: str, *arguments: object, **environment: str) -> list[float]:
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    return float(subprocess.check_output(command, env=os.environ | environment))
+    return [float(word) for word in subprocess.check_output(command, env=os.environ | environment).split()]
 
 
 def run(seed: int) -> str:
-    fields, rows = ms.fields.phi4(4000, 128, seed=seed), []
+    fields, rows = ms.fields.phi4(400, 128, seed=seed), []
     with tempfile.TemporaryDirectory() as folder:
-        model, data = Path(folder, "model.safetensors"), Path(folder, "fields.npy")
-        ms.fit(fields[:400], seed=seed).save(model)
+        model = Path(folder, "model.safetensors")
+        ms.fit(fields, seed=seed).save(model)
         for state in ("empty", "filled"):
-            seconds = measure(START, model, NUMBA_CACHE_DIR=folder)
+            (seconds,) = measure(START, model, NUMBA_CACHE_DIR=folder)
             rows.append([f"from importing to the first sample, beyond torch, kernel cache {state}", duration(seconds)])
         for count in (400, 4000):
-            np.save(data, fields[:count])
-            for name, job in JOBS.items():
-                extra = measure(MEMORY.format(job=job), model, data, count)
-                rows.append([f"peak memory beyond the fields, {name} {count} of 128²", f"{extra / 2**20:.0f} MiB"])
+            (extra,) = measure(MEMORY, model, count)
+            rows.append([f"peak memory beyond the fields, sampling {count} of 128²", f"{extra / 2**20:.0f} MiB"])
     return table("A new process", ["job", "cost"], rows)

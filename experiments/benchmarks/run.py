@@ -5,7 +5,8 @@ import importlib
 import re
 from pathlib import Path
 
-JOBS = "synthesis", "transforms", "footprint"
+JOBS = "synthesis", "transforms", "footprint", "denoising", "chains", "spins", "fitting", "calls", "large"
+DATA = {"denoising": "images", "spins": "ising"}
 
 
 def main() -> None:
@@ -13,9 +14,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--docs", type=Path, help="a page whose marked tables are replaced")
+    parser.add_argument("--images", type=Path, help="for denoising: a folder of 8-bit grey PNG images, such as Set12")
+    parser.add_argument("--ising", type=Path, help="for spins: a .npz file with `temperatures` and `configs`")
     arguments = parser.parse_args()
     for job in arguments.only:
-        tables = importlib.import_module(job).run(arguments.seed)
+        data = [getattr(arguments, DATA[job])] if job in DATA else []
+        if None in data:
+            print(f"{job} is left out: it needs --{DATA[job]}")
+            continue
+        tables = importlib.import_module(job).run(arguments.seed, *data)
         print(tables, flush=True)
         if arguments.docs:
             start, end = f"<!-- {job} -->\n", f"<!-- end {job} -->"

@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 
 def best_time(job: Callable[[], object], repeats: int = 3) -> float:
-    """The least time of a call, in seconds, after one call to warm up."""
+    """The least time of a call, in seconds, after one call to warm up. A slow call is timed only that once."""
     _, first = timed(job)
+    if not repeats or first > 15:
+        return first
     number = max(1, int(0.02 / first))
     return min(timeit.repeat(job, number=number, repeat=repeats)) / number
 

@@ -1,6 +1,6 @@
 """The figure of a comparison."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,12 +22,12 @@ _LABELS = {
 }
 
 
-def show_field(axis: Axes, field: NDArray, title: str, limits: NDArray) -> None:
+def show_field(axis: Axes, field: NDArray, title: str, limits: Any, colours: str = "viridis") -> None:
     """A series as a line, a map as an image, a cube by its middle slice."""
     if field.ndim == 1:
         axis.plot(field, linewidth=0.6)
     else:
-        axis.imshow(field[len(field) // 2] if field.ndim == 3 else field, vmin=limits[0], vmax=limits[1])
+        axis.imshow(field[len(field) // 2] if field.ndim == 3 else field, colours, vmin=limits[0], vmax=limits[1])
         axis.set(xticks=[], yticks=[])
     axis.set_title(title)
 

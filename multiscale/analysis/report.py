@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from multiscale.analysis.statistics import BY_LEVEL, BY_OCTAVE, QUANTILES, SHAPE_VALUES, Estimate, Gauge, measure
+from multiscale.analysis.statistics import BY_LEVEL, BY_OCTAVE, QUANTILES, SHAPE_VALUES, Gauge, measure
 from multiscale.analysis.structure import copy_score
-from multiscale.inputs import Fields
+from multiscale.inputs import Fields, unmasked
+from samplers import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,8 +94,12 @@ def compare(synthetic: Any, real: Any, ndim: int = 2, periodic: bool | None = No
     """Compare two sets of fields: marginals, spectra, sparsity, scattering, shapes, and a check for copies.
 
     The sets may differ in number and size. By default they count as periodic only if both wrap around.
+    Masked fields are cut down to a box that holds no masked pixel.
     """
-    sets = Fields(synthetic, ndim, "synthetic fields"), Fields(real, ndim, "real fields")
+    sets = (
+        Fields(unmasked(synthetic, ndim), ndim, "synthetic fields"),
+        Fields(unmasked(real, ndim), ndim, "real fields"),
+    )
     _, (mean, deviation, least, most) = (fields.moments for fields in sets)
     if periodic is None:
         periodic = all(fields.wraps_around() for fields in sets)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from multiscale.analysis.structure import excursions, scattering
 from multiscale.fields.spectra import wavenumbers
 from multiscale.inputs import Fields
+from samplers import Estimate
 from samplers.cpu import thread_map
 
 QUANTILES = (0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
@@ -24,13 +24,6 @@ BY_OCTAVE = "power", "sparsity", "tails", "clustering", "alignment"
 BY_LEVEL = "perimeter", "Euler number", "peaks"
 SHAPE_VALUES = 2**20
 _FEWEST_UNITS = 8
-
-
-class Estimate(NamedTuple):
-    """Values and their standard errors."""
-
-    value: NDArray
-    error: NDArray
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from torch import Tensor
 from multiscale.energies import local_kernels
 from multiscale.energies.local import LocalTerms
 from multiscale.wavelets import Filters, merge, polyphase, split, tiles
-from multiscale.wavelets.step import has_kernel
 from samplers import Energy
+from samplers.cpu import has_kernel
 
 
 def synthesis(coarse: Tensor, details: Tensor, filters: Filters) -> Tensor:
@@ -64,6 +64,9 @@ class LocalField:
             *polyphase.analysis_stages(filters, terms.ndim),
         )
         self.kernel_arguments = lru_cache(maxsize=8)(self._kernel_arguments)
+
+    def __reduce__(self) -> tuple:
+        return LocalField, (self.terms, self.theta, self.filters)
 
     def _kernel_arguments(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple:
         plan = tiles.plan_tiles(self._stages, shape[0], shape[1:], dtype)

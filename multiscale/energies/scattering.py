@@ -151,10 +151,17 @@ class ScatteringTerms:
 
     def weighted_moments(self, x: Tensor, weights: Tensor) -> Tensor:
         """The mean of each density and of its square, (n, 2, k), with `weights` (n, 1, *space) of mean 1."""
+        densities = self._every_density(x)
+        return torch.cat([torch.stack([weights * d, weights * d * d], 1).mean(self._space) for d in densities], 2)
+
+    def weighted_means(self, x: Tensor, weights: Tensor) -> Tensor:
+        """The first of those: (n, k)."""
+        return torch.cat([(weights * density).mean(self._space) for density in self._every_density(x)], 1)
+
+    def _every_density(self, x: Tensor) -> Iterator[Tensor]:
         z, spectrum, bank = self._prepared(x)
         sectors = (self._filtered(spectrum * sector, x) ** 2 for sector in bank.sectors)
-        densities = chain(self._densities(x, z, spectrum, bank), sectors)
-        return torch.cat([torch.stack([weights * d, weights * d * d], 1).mean(self._space) for d in densities], 2)
+        return chain(self._densities(x, z, spectrum, bank), sectors)
 
     def _prepared(self, x: Tensor) -> tuple[Tensor, Tensor, _Bank]:
         z = (x - self.unit.mean) * (1 / self.unit.deviation)

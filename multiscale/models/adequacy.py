@@ -11,7 +11,7 @@ from multiscale.energies.scattering import ScatteringTerms, measure_units
 from multiscale.fields.spectra import halved
 from multiscale.inputs import Moments
 from multiscale.models.cascade import Cascade
-from multiscale.models.ladder import FEWEST_PIXELS, term_moments, term_spreads, with_edges
+from multiscale.models.ladder import FEWEST_PIXELS, halved_mask, term_moments, term_spreads, with_edges
 from samplers.noise import Noise
 
 _FLAT_KURTOSIS = 2.6  # Less the squared skewness: a Gaussian has 3, and any two sharp phases have 1.
@@ -61,6 +61,9 @@ def reproduces(cascade: Cascade, fields: NDArray, known: NDArray, periodic: bool
                 return False
         if min(fields.shape[2:]) < 32:
             break
-        fields, drawn, known = (halved(part, ndim, periodic) for part in (fields, drawn, known))
-        known = (known > 0.5).astype(np.float32)
+        fields, drawn, known = (
+            halved(fields, ndim, periodic),
+            halved(drawn, ndim, periodic),
+            halved_mask(known, periodic),
+        )
     return True

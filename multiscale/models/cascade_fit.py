@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ from estimators import FitError
 from estimators.likelihood import MOST_ITERATIONS, match_moments
 from estimators.score import score_statistics
 from multiscale.models.cascade import Cascade
+from multiscale.models.checkpoint import Checkpoint
 from multiscale.models.coarsest import Coarsest
 from multiscale.models.family import ScaleFamily
 from multiscale.models.levels import Level
 from multiscale.models.patches import Patches, free_details
+from multiscale.models.records import pack_scale, unpack_scale
 from multiscale.models.scale import Scale
 from multiscale.models.schedule import MOST_STEPS, default_steps
 from multiscale.models.selection import richest_terms, simplest_terms
@@ -34,6 +37,7 @@ def fit_cascade(
     two_phase: bool,
     patience: int | None,
     noise: Noise,
+    checkpoint: Checkpoint,
     on_scale: Callable[[], object],
 ) -> Cascade:
     """Split and fit for as long as a level has enough details. `patience` bounds each scale's Newton steps."""
@@ -44,7 +48,8 @@ def fit_cascade(
     while not scales or _can_split(level, filters):
         level = level.evened()
         try:
-            scales.append(_fit_scale(level, len(scales), filters, iterations, two_phase, noise))
+            fit = partial(_fit_scale, level, index := len(scales), filters, iterations, two_phase, noise)
+            scales.append(checkpoint.stage(f"scale {index}", fit, pack_scale, partial(unpack_scale, index, filters)))
         except FitError as error:
             raise FitError(
                 f"scale {len(scales)} could not be fitted, so the fields may not be random at that "

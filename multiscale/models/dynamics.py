@@ -30,7 +30,7 @@ class Dynamics:
     """
 
     def __init__(self, field: LocalField, curvatures: list[float], grid: tuple[int, ...]) -> None:
-        terms, self.field = field.terms, field
+        terms, self.field, self._arguments = field.terms, field, (field, curvatures, grid)
         self.stencil = terms.quadratic(field.theta, curvatures)
         precision = detail_precision(self.stencil, field.filters, grid)
         eigenvalues = torch.linalg.eigvalsh(precision)
@@ -47,6 +47,9 @@ class Dynamics:
             bound = root @ bound @ root
         self.largest_curvature = float(torch.linalg.eigvalsh(bound).max())
         self._multipliers = lru_cache(maxsize=2)(self._make_multipliers)
+
+    def __reduce__(self) -> tuple:
+        return Dynamics, self._arguments
 
     def _make_multipliers(
         self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from math import prod
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,11 @@ from multiscale.energies.scattering import Term
 from multiscale.inputs import Fields, by_channel
 from multiscale.models.adequacy import has_two_phases, reproduces
 from multiscale.models.cascade_fit import fit_cascade
+from multiscale.models.checkpoint import Checkpoint
 from multiscale.models.ladder import fit_ladder
 from multiscale.models.levels import Level
 from multiscale.models.model import Model
+from multiscale.models.neural_fit import fit_neural_cascade
 from multiscale.models.stationary import completed
 from multiscale.models.storage import Settings
 from multiscale.models.warp import Warps, fit_warp
@@ -25,8 +29,9 @@ from samplers import ConvergenceWarning
 from samplers.cpu import serial_torch
 from samplers.noise import Noise, Seed
 from samplers.progress import progress_bar
+from samplers.remote import spread_over
 
-_TERMS = "auto", "local", "scattering"
+_TERMS = "auto", "local", "scattering", "neural"
 _LADDER_VALUES = 2**22  # The scattering terms' targets are means, which this many pixels settle.
 _PATIENCE = 20  # Newton steps for a scale whose failure to settle would only call for scattering terms.
 
@@ -41,22 +46,30 @@ def fit(
     ndim: int = 2,
     channel_axis: int | None = None,
     warp: bool = True,
+    steps: int | None = None,
+    checkpoint: str | PathLike | None = None,
+    executor: Executor | None = None,
     seed: Seed = None,
     device: str | torch.device | None = None,
     progress: bool | None = None,
 ) -> Model:
     """Fit a model to one or more fields (..., *space). The masked pixels of a masked array take no part.
 
+    A memory map, an HDF5 data set or a Dask array is read a few fields at a time.
+
     wavelet: any orthogonal PyWavelets name. By default "sym4", or "haar" for a field of two phases,
-        whose sharp walls a longer filter would blur, or "db2" for cubes, where edges cost most.
+        whose sharp walls a longer filter would blur, or "db2" for cubes, where edges cost most, or "sym8" for
+        neural terms.
     terms: "local" is couplings and potentials. "scattering" adds oriented terms that couple scales.
-        "auto" adds them if the local terms' samples differ from the data.
-        A torch function, alone
-        or in a list with one of these names, is a term of your own: it maps fields to a value at each pixel.
+        "auto" adds them if the local terms' samples differ from the data. "neural" trains a diffusion network for
+        the conditionals, in `steps` steps. A torch function, alone or in a list with one of the first three
+        names, is a term of your own: it maps fields to a value at each pixel.
     method: "score" is score matching in closed form; "mle" goes on to match moments.
     periodic: whether the fields wrap around; by default, judged from the jumps across their edges.
     channel_axis: the axis, if any, of channels that are modelled together.
     warp: whether skewed or heavy-tailed values may be compressed by an asinh first.
+    checkpoint: a file that is rewritten after each scale, and from which an interrupted fit resumes.
+    executor: any `concurrent.futures.Executor`, over which the statistics are spread. The model is the same.
     device: where to fit and sample; by default, where `x` is.
 
     A fit that does not settle gives a `ConvergenceWarning`, and `model.converged` is false.
@@ -68,16 +81,26 @@ def fit(
         orthonormal_filters(wavelet)
     channels, axis = by_channel(x, ndim, channel_axis, masks=True)
     first, noise = channels[0], Noise(seed)
+    if family == "neural" and (custom or len(channels) > 1 or first.masked):
+        raise ValueError("terms='neural' takes one channel, with no mask and no terms of your own: use terms='auto'")
+    if steps is not None and (family != "neural" or steps < 1):
+        raise ValueError(f"steps counts the training steps of terms='neural', and must be positive, not {steps}")
     needs_ladder = family == "scattering" or bool(custom) or len(channels) > 1
     if needs_ladder and method == "score":
         raise ValueError("method='score' fits only the local terms of one channel: use method='mle'")
     device = first.device if device is None else torch.device(device)
-    with serial_torch(), torch.no_grad(), progress_bar(None, "fitting", progress) as bar:
+    with serial_torch(), torch.no_grad(), spread_over(executor), progress_bar(None, "fitting", progress) as bar:
         samples = [_sample(fields) for fields in channels]
+        data = [
+            (first.count, first.shape, fields.moments, float(np.nanstd(np.diff(sample / fields.moments.deviation))))
+            for fields, sample in zip(channels, samples, strict=True)
+        ]
+        choices = wavelet, family, len(custom), method, str(periodic), bool(warp), steps and int(steps)
+        stages = Checkpoint(checkpoint, {"data": data, "options": choices}, noise, seed is not None)
         periodic = all(fields.wraps_around() for fields in channels) if periodic is None else bool(periodic)
         phases = [has_two_phases(sample, fields.moments) for sample, fields in zip(samples, channels, strict=True)]
         wavelet, dither = (
-            wavelet or ("haar" if phases[0] else "db2" if ndim == 3 else "sym4"),
+            wavelet or ("haar" if phases[0] else "db2" if ndim == 3 else "sym8" if family == "neural" else "sym4"),
             int(noise.host.integers(2**32)),
         )
         warps = Warps(
@@ -86,14 +109,19 @@ def fit(
         level = _training_level(channels, warps, periodic, dither, device, noise)
         undecided = family == "auto" and method == "mle" and not phases[0]
         cascade = ladder = None
-        if len(channels) == 1:
+        if len(channels) == 1 and family != "neural":
             patience = _PATIENCE if undecided or needs_ladder else None
-            cascade = fit_cascade(level.channel(), wavelet, method, phases[0], patience, noise, bar.update)
+            cascade = fit_cascade(level.channel(), wavelet, method, phases[0], patience, noise, stages, bar.update)
         if needs_ladder or undecided:
             fields, known = _in_memory(level)
             if needs_ladder or (cascade and not reproduces(cascade, fields, known, periodic, noise)):
                 oriented = family == "scattering" or (family == "auto" and ndim < 3)
-                ladder = fit_ladder(fields, known, periodic, oriented, custom, device, noise, bar.update)
+                ladder = fit_ladder(fields, known, periodic, oriented, custom, device, noise, stages, bar.update)
+    if family == "neural":  # Outside `serial_torch`: one network trains on all of torch's own threads.
+        examples, method = torch.from_numpy(_in_memory(level)[0][:, 0]).to(device), "score"
+        cascade = fit_neural_cascade(
+            examples, wavelet, periodic, steps, noise, checkpoint=stages.network_path, progress=progress
+        )
     settings = Settings(wavelet, first.shape, periodic, method, first.double, first.is_tensor, axis)
     model = Model(settings, warps, cascade, ladder, device)
     if not model.converged:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samplers.cpu import serial_torch, thread_map
+from samplers.cpu import serial_torch
 from samplers.noise import Noise
 from samplers.progress import progress_bar
+from samplers.remote import job_map
 
 JOB_VALUES = 2**20
 CHAIN_VALUES = 2**16  # Of a job whose every step passes over whole fields.
@@ -25,7 +26,7 @@ def in_jobs(
     noise: Noise,
     progress: bool | None,
 ) -> Tensor:
-    """Fill an array with `job(row indices, noise)`, about `values` at a time, on all cores.
+    """Fill an array with `job(row indices, noise)`, about `values` at a time, on all cores or workers.
 
     The split depends only on the shape, so the result does not depend on the number of cores.
     """
@@ -38,12 +39,9 @@ def in_jobs(
         out, jobs = torch.empty(shape, dtype=dtype, device=device), -(-size // (64 * values))
     cuts = np.linspace(0, count, min(jobs, count) + 1).astype(int).tolist()
 
-    def fill(piece: tuple[tuple[int, int], Noise]) -> int:
-        (first, last), stream = piece
-        out[first:last] = job(torch.arange(first, last), stream)
-        return last - first
-
+    pieces = [torch.arange(*span) for span in pairwise(cuts)]
     with serial_torch(), torch.no_grad(), progress_bar(count, "drawing", progress) as bar:
-        for done in thread_map(fill, zip(pairwise(cuts), noise.spawn(len(cuts) - 1), strict=True)):
-            bar.update(done)
+        for rows, result in zip(pieces, job_map(job, pieces, noise.spawn(len(pieces))), strict=True):
+            out[int(rows[0]) : int(rows[-1]) + 1] = result
+            bar.update(len(rows))
     return out

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -13,7 +14,9 @@ from torch import Tensor
 from estimators.feedback import Tether, match_by_feedback
 from multiscale.energies.scattering import ScatteringTerms, Term, measure_units
 from multiscale.fields.spectra import halved
+from multiscale.models.checkpoint import Checkpoint
 from multiscale.models.precision import Weighted
+from multiscale.models.records import pack_rung, unpack_rung
 from multiscale.models.rung import DURATION, Chains, Rung, RungEnergy
 from multiscale.models.stationary import Stationary, canvas, corner, cross_spectrum
 from samplers import DivergenceError
@@ -21,6 +24,7 @@ from samplers.cpu import thread_map
 from samplers.energy import Whitened
 from samplers.noise import Noise
 from samplers.normaliser import log_normaliser
+from samplers.remote import job_map
 from samplers.warmup import stiffness
 
 _COARSEST = 12  # The least side of a rung.
@@ -131,11 +135,17 @@ def with_edges(fields: NDArray, known: NDArray, periodic: bool, device: torch.de
     return torch.from_numpy(fields).to(device), torch.from_numpy(known).to(device)
 
 
+def halved_mask(known: NDArray, periodic: bool) -> NDArray:
+    """Which pixels of the next resolution are mostly known."""
+    return (halved(known, known.ndim - 2, periodic) > 0.5).astype(np.float32)
+
+
 def term_moments(terms: ScatteringTerms, x: Tensor, weights: Tensor) -> Tensor:
     """`terms.weighted_moments` of each field, scaled so that the mean over fields is the weighted average."""
     size, weights = max(1, _CHUNK_VALUES // x[0].numel()), weights / weights.mean()
-    jobs = zip(x.split(size), weights.split(size), strict=True)
-    return torch.cat(list(thread_map(lambda job: terms.weighted_moments(*job), jobs)))
+    # A view would take the whole stack along to a worker.
+    jobs = ([piece.clone() for piece in part.split(size)] for part in (x, weights))
+    return torch.cat(list(job_map(terms.weighted_moments, *jobs)))
 
 
 def term_spreads(terms: ScatteringTerms, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -167,6 +177,7 @@ def fit_ladder(
     custom: tuple[Term, ...],
     device: torch.device,
     noise: Noise,
+    checkpoint: Checkpoint,
     on_round: Callable[[], object],
 ) -> Ladder:
     """Fit to float32 fields (n, channels, *space), whose pixels count by `known` (n, 1, *space)."""
@@ -179,7 +190,7 @@ def fit_ladder(
     rungs = [_measured_rung(fields, known, periodic, oriented, custom, device)]
     pixels = [known.sum()]
     while min(fields.shape[2:]) >= 2 * _COARSEST - 1 and pixels[-1] >= 2**ndim * FEWEST_PIXELS * fields.shape[1]:
-        fields, known = halved(fields, ndim, periodic), (halved(known, ndim, periodic) > 0.5).astype(np.float32)
+        fields, known = halved(fields, ndim, periodic), halved_mask(known, periodic)
         rungs.append(_measured_rung(fields, known, periodic, oriented, custom, device))
         pixels.append(known.sum())
     rungs[-1], grids = replace(rungs[-1], top=True), [canvas(shape, periodic)]
@@ -187,7 +198,9 @@ def fit_ladder(
         grids.append(_half(grids[-1]))
     for level in reversed(range(len(rungs))):
         ridge = _RIDGE + _NOISE / float(pixels[level])
-        rungs[level] = _calibrated(Ladder(rungs[level:]), grids[level], ridge, noise, on_round)
+        calibrate = partial(_calibrated, Ladder(rungs[level:]), grids[level], ridge, noise, on_round)
+        records = partial(pack_rung, level), partial(unpack_rung, level, ndim, custom, device)
+        rungs[level] = checkpoint.stage(f"rung {level}", calibrate, *records)
     return Ladder(rungs)
 
 

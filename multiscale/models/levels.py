@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import prod
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from multiscale.wavelets import Filters, split
+from multiscale.wavelets.edges import mirrored
 from multiscale.wavelets.polyphase import to_phases
 from samplers.cpu import thread_map
 
@@ -83,11 +83,7 @@ class Level:
             return torch.cat(list(thread_map(lambda piece: coarse(self.read(piece)), pieces)))
 
         def coarse(fields: Tensor) -> Tensor:
-            if overhang:
-                for axis, side in enumerate(self.shape, 1):
-                    folded = np.pad(np.arange(side), overhang, "symmetric")
-                    fields = fields.index_select(axis, torch.from_numpy(folded).to(fields.device))
-            return split(fields, filters, len(shape))[0][:, *inside]
+            return split(mirrored(fields, [(overhang, overhang)] * len(shape)), filters, len(shape))[0][:, *inside]
 
         hidden = None if self.hidden is None or whole else _pooled(self.hidden)[:, *inside]
         if self.count * prod(shape) > _KEPT_VALUES and self.count > 4:

@@ -1,6 +1,7 @@
 """`Model`: what users hold. It converts their arrays, and hands the work to the cascade or the ladder."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from estimators import Bounds
+from multiscale.denoisers import Posterior
 from multiscale.energies.scattering import Term
 from multiscale.inputs import Given
 from multiscale.models import posterior, storage
@@ -19,21 +22,27 @@ from multiscale.models.cascade import Cascade
 from multiscale.models.jobs import CHAIN_VALUES, JOB_VALUES, in_jobs
 from multiscale.models.ladder import Ladder
 from multiscale.models.microscopic import Microscopic
-from multiscale.models.posterior import Posterior, Prior
+from multiscale.models.neural_scale import NeuralScale
+from multiscale.models.posterior import Prior
 from multiscale.models.scale import Scale
 from multiscale.models.schedule import as_kernel
 from multiscale.models.stationary import Stationary, canvas, corner, cross_spectrum, on_canvas
 from multiscale.models.storage import Settings
 from multiscale.models.warp import Warps
+from multiscale.wavelets.edges import mirrored
 from samplers import Kernel
-from samplers.cpu import serial_torch
+from samplers.cpu import serial_torch, workers
+from samplers.memory import require_memory
 from samplers.noise import Noise, Seed
+from samplers.remote import spread_over
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _REGRESSION_VALUES = 2**22
 _LOCAL_DURATION = 24
+_WORKING_BYTES = {"cascade": 60, "ladder": 150}  # For each value of a field that is being drawn.
+_BOUND_FIELDS, _BOUND_PLACES = 4000, 64
 
 
 class LogProb(NamedTuple):
@@ -46,8 +55,8 @@ class LogProb(NamedTuple):
 class Model:
     """A probability model of fields of one kind. `fit` and `load` make one.
 
-    It holds a `Cascade` of local conditionals, a `Ladder` with scattering terms, or both. Where there
-    is a ladder, samples and probabilities come from it.
+    It holds a `Cascade` of local or neural conditionals, a `Ladder` with scattering terms, or both. Where
+    there is a ladder, samples and probabilities come from it.
     """
 
     def __init__(
@@ -60,14 +69,16 @@ class Model:
     def scales(self) -> list[Scale]:
         """The local conditionals, finest first, with their couplings and potentials. Channels have none."""
         scales, warp = self.cascade.scales if self.cascade else [], self.warps.channels[0]
-        if not warp.linear:
+        if not warp.linear or self.terms == "neural":
             return scales
         gain = 2 ** (len(self.shape) / 2)
         return [replace(scale, unit=warp.deviation, origin=warp.mean * gain**scale.level) for scale in scales]
 
     @property
     def terms(self) -> str:
-        """Which terms the samples come from: "local" or "scattering"."""
+        """Which terms the samples come from: "local", "scattering" or "neural"."""
+        if self.cascade and isinstance(self.cascade.scales[0], NeuralScale):
+            return "neural"
         return "scattering" if self.ladder and self.ladder.rungs[0].terms.oriented else "local"
 
     @property
@@ -91,6 +102,7 @@ class Model:
         *,
         shape: Sequence[int] | None = None,
         kernel: str | Kernel | None = None,
+        executor: Executor | None = None,
         seed: Seed = None,
         progress: bool | None = None,
     ) -> Any:
@@ -98,17 +110,21 @@ class Model:
 
         Each scale runs unadjusted kinetic Langevin chains. In a local model, a `kernel`, which is
         "langevin", "mala", "hmc" or any `samplers.Kernel`, tunes itself and takes each chain on from there.
+        Fields can be shared among the workers of an `executor`, and come out the same.
         """
         shape = self.shape if shape is None else tuple(map(index, np.atleast_1d(shape)))
         if index(count) < 0 or len(shape) != len(self.shape) or min(shape) < 1:
             raise ValueError(f"need count ≥ 0 and a shape of {len(self.shape)} positive sides, not {count} and {shape}")
         if kernel is not None and self.ladder:
             raise ValueError("scattering terms are calibrated to their own kernel: to swap it, fit with terms='local'")
+        if kernel is not None:
+            self._need_energy("a kernel")
+        dtype = torch.float64 if self.settings.double else torch.float32
+        self._require_memory(count, shape, dtype)
         noise, refinements = Noise(seed), None
         if kernel is not None and count:
             with serial_torch(), torch.no_grad():
                 refinements = self._cascade.tune(as_kernel(kernel), shape, self.periodic, noise)
-        dtype = torch.float64 if self.settings.double else torch.float32
 
         def draw(rows: Tensor, noise: Noise) -> Tensor:
             if self.ladder:
@@ -117,7 +133,8 @@ class Model:
             return self.warps.inverse(fields[:, None], dtype)
 
         size = CHAIN_VALUES if self.ladder else JOB_VALUES
-        out = in_jobs(self.device, draw, (count, len(self.warps.channels), *shape), dtype, size, noise, progress)
+        with spread_over(executor):
+            out = in_jobs(self.device, draw, (count, len(self.warps.channels), *shape), dtype, size, noise, progress)
         out = out[:, 0] if self.settings.channel_axis is None else out.movedim(1, self.settings.channel_axis)
         return out if self.settings.tensors else out.cpu().numpy()
 
@@ -126,7 +143,7 @@ class Model:
     ) -> Posterior:
         """Draw the pixels where `mask` is true, or that a masked array hides, given all the others."""
         given = self._given(field, mask, allow_hidden=True)
-        if not given.hidden.any():
+        if not given.masked:
             raise ValueError("no pixel is hidden: pass a mask that is true on the pixels to draw")
         prior = self._prior(given.shape)
         x, seen = (on_canvas(part, prior.law.shape) for part in (given.fields, ~given.hidden))
@@ -140,16 +157,11 @@ class Model:
     ) -> Posterior:
         """Draw the clean field, given white Gaussian noise of deviation `sigma`: one number, or one a field."""
         given = self._given(noisy, allow_hidden=True)
-        deviation = torch.as_tensor(
-            np.array(torch.as_tensor(sigma).cpu() if isinstance(sigma, Tensor) else sigma, float)
-        )
-        if deviation.numel() not in (1, len(given.fields)) or not ((deviation > 0) & deviation.isfinite()).all():
-            raise ValueError(
-                f"sigma must be positive and finite: one number, or one for each of {len(given.fields)} fields"
-            )
+        if not (deviation := given.deviations(sigma)).all():
+            raise ValueError("sigma must be positive: without noise there is nothing to draw")
         prior = self._prior(given.shape)
         x, seen = (on_canvas(part, prior.law.shape) for part in (given.fields, ~given.hidden))
-        deviation = torch.where(seen, deviation.to(x).view(-1, *(1,) * (x.ndim - 1)), torch.inf)
+        deviation = torch.where(seen, deviation.reshape(-1, *(1,) * (x.ndim - 1)), torch.inf)
         task = lambda i, noise: posterior.denoise(prior, x[i], deviation[i], noise)  # noqa: E731
         return Posterior(given.restore(self._draw(task, given, count, seed, progress)))
 
@@ -161,14 +173,18 @@ class Model:
         if index(levels) < 1:
             raise ValueError(f"levels must be at least 1, not {levels}")
         shape = tuple(side << levels for side in given.shape)
-        if not self.ladder and self.warps.linear and levels <= len(self.scales):
+        if self.terms == "neural" and levels > len(self.scales):
+            raise ValueError(f"this model has {len(self.scales)} scales, so it cannot add {levels} levels")
+        if self.terms == "neural" or (not self.ladder and self.warps.linear and levels <= len(self.scales)):
 
             def task(rows: Tensor, noise: Noise) -> Tensor:
                 gain = 2 ** (levels * len(shape) / 2)
                 field = gain * self.warps(given.fields[rows] / gain)[:, 0]
                 for scale in self._cascade.scales[levels - 1 :: -1]:
                     field = scale.refine(field, noise)
-                return field[:, None]
+                if self.warps.linear:
+                    return field[:, None]
+                return posterior.with_coarse(field[:, None], given.fields[rows], self.warps, self.wavelet, levels)
         else:
             prior = self._prior(shape, wraps=True)
             if prior.law.shape != shape:
@@ -191,6 +207,7 @@ class Model:
 
     def log_prob(self, x: Any, *, seed: Seed = None, progress: bool | None = None) -> LogProb:
         """log p(x) for each field, with the error of its normalisers. Edges are treated as in `energy`."""
+        self._need_energy("log_prob")
         given = self._given(x)
         if self.ladder:
             grid = self._torus_shape(given.shape)
@@ -208,12 +225,27 @@ class Model:
         value, error = self._score(surprise, given, seed, progress)
         return LogProb(-value, error)
 
+    def bounds(self, *, seed: Seed = None) -> list[Bounds]:
+        """For each of `scales`, bounds on the Poincaré and log-Sobolev constants of its details given the coarse field.
+
+        They are measured on patches of about 64 places, with coarse fields that the local conditionals draw.
+        """
+        self._need_energy("bounds")
+        noise, patch = Noise(seed), (round(_BOUND_PLACES ** (1 / len(self.shape))),) * len(self.shape)
+        with serial_torch(), torch.no_grad():
+            return [
+                scale.bounds(self._cascade.sample(_BOUND_FIELDS, patch, True, noise, level=scale.level + 1), noise)
+                for scale in self.scales
+            ]
+
     def plot(self) -> "Figure":
         """Each scale's couplings and potential, with their errors."""
         from multiscale.models.plots import plot_scales
 
-        if not self.scales:
-            raise ValueError("a model of several channels has no couplings to plot: use compare(...).plot()")
+        if not self.scales or self.terms == "neural":
+            raise ValueError(
+                "a neural model, or one of several channels, has no couplings to plot: use compare(...).plot()"
+            )
         return plot_scales(self.scales)
 
     def save(self, path: str | PathLike) -> None:
@@ -221,10 +253,8 @@ class Model:
         storage.write(path, self.settings, self.warps, self.cascade, self.ladder)
 
     def __reduce__(self) -> tuple:
-        """Pickles without the caches."""
-        cascade = self.cascade and replace(self.cascade, scales=[replace(scale) for scale in self.cascade.scales])
-        ladder = self.ladder and Ladder([replace(rung) for rung in self.ladder.rungs])
-        return Model, (self.settings, self.warps, cascade, ladder, self.device)
+        """Pickles without the regression that `energy` caches."""
+        return Model, (self.settings, self.warps, self.cascade, self.ladder, self.device)
 
     def __repr__(self) -> str:
         channels = "" if self.settings.channel_axis is None else f" with {len(self.warps.channels)} channels"
@@ -241,12 +271,24 @@ class Model:
 
     def _given(self, x: Any, mask: Any = None, allow_hidden: bool = False) -> Given:
         channels, axis = len(self.warps.channels), self.settings.channel_axis
-        given = Given.read(x, len(self.shape), axis, mask, allow_hidden, self.device)
+        given = Given.read(x, len(self.shape), axis, mask, self.device)
+        if given.masked and not allow_hidden:
+            raise ValueError(f"{int(given.hidden.sum())} values are masked: draw them with inpaint first")
         if given.fields.shape[1] != channels:
             raise ValueError(
                 f"the model has {channels} channels on axis {axis}, and the fields {given.fields.shape[1]}"
             )
-        return given
+        return replace(given, fields=given.fields.detach())
+
+    def _require_memory(self, count: int, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        if self.device.type == "cpu":
+            working = min(count, workers()) * _WORKING_BYTES["ladder" if self.ladder else "cascade"]
+            values = len(self.warps.channels) * prod(shape)
+            require_memory(values * (count * dtype.itemsize + working), f"drawing {count} fields of shape {shape}")
+
+    def _need_energy(self, purpose: str) -> None:
+        if self.terms == "neural":
+            raise ValueError(f"{purpose} needs an energy, and a neural model has only a score: fit with terms='auto'")
 
     @property
     def _multiple(self) -> int:
@@ -267,6 +309,7 @@ class Model:
             return Microscopic(self._cascade, fields), spectrum, float(fields.mean())
 
     def _prior(self, shape: tuple[int, ...], wraps: bool = False) -> Prior:
+        self._need_energy("this call")
         grid = canvas(shape, wraps or self.periodic, self._multiple)
         if self.ladder:
             return Prior(*self.ladder.prior(grid), self.warps, self.ladder.duration)
@@ -286,9 +329,7 @@ class Model:
         def score(rows: Tensor, noise: Noise) -> Tensor:
             y = self.warps(given.fields[rows])
             jacobian = self.warps.slope(y, torch.float64).log().flatten(1).sum(1)
-            for axis, (side, wanted) in enumerate(zip(given.shape, grid, strict=True), 2):
-                folded = np.pad(np.arange(side), (0, wanted - side), "symmetric")
-                y = y.index_select(axis, torch.from_numpy(folded).to(y.device))
+            y = mirrored(y, [(0, wanted - side) for side, wanted in zip(given.shape, grid, strict=True)])
             value, error = (part.to(y.device) * (prod(given.shape) / prod(grid)) for part in surprise(y, noise))
             return torch.stack(torch.broadcast_tensors(value + jacobian, error.double()), 1)
 
@@ -309,6 +350,7 @@ class Model:
         if index(count) < 1:
             raise ValueError(f"count must be at least 1, not {count}")
         (fields, channels), shape, dtype = given.fields.shape[:2], shape or given.shape, given.fields.dtype
+        self._require_memory(count * fields, shape, dtype)
 
         def draw(rows: Tensor, noise: Noise) -> Tensor:
             return self.warps.inverse(corner(task(rows % fields, noise), shape), dtype)

@@ -6,8 +6,8 @@ Langevin dynamics on the model's energy. Fields are (n, channels, *space), on a 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,23 +25,6 @@ from samplers.warmup import stiffness
 
 _MOST_STEPS = 1000
 _PROJECTIONS = 30
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """Independent draws (count, ...) from a conditional law, each shaped like the whole field."""
-
-    draws: Any
-
-    @property
-    def mean(self) -> Any:
-        """The mean at each pixel."""
-        return self.draws.mean(0)
-
-    @property
-    def std(self) -> Any:
-        """The standard deviation at each pixel: 0 from a single draw."""
-        return (((self.draws - self.mean) ** 2).sum(0) / max(len(self.draws) - 1, 1)) ** 0.5
 
 
 class Prior(NamedTuple):
@@ -146,22 +129,25 @@ def enlarged(coarse: Tensor, wavelet: str, levels: int) -> Tensor:
     return coarse
 
 
+def with_coarse(y: Tensor, coarse: Tensor, warps: Warps, wavelet: str, levels: int) -> Tensor:
+    """Warped fields, changed at the coarse scale alone until their coarse field in the caller's values is `coarse`."""
+    ndim = coarse.ndim - 2
+    for _ in range(1 if warps.linear else _PROJECTIONS):
+        excess = decompose(warps.expand(y, coarse.dtype), wavelet, levels, ndim).coarse - coarse
+        slope = decompose(warps.slope(y, coarse.dtype), "haar", levels, ndim).coarse / 2 ** (levels * ndim / 2)
+        shift = enlarged((excess / slope).float(), wavelet, levels)
+        y = y - (shift if warps.linear else 0.6 * shift.clamp(-1, 1))
+    return y
+
+
 def superresolve(prior: Prior, coarse: Tensor, wavelet: str, levels: int, noise: Noise) -> Tensor:
     """Draw fields whose coarse field, in the caller's values, is `coarse`.
 
     Under a compressing warp that constraint is curved. The chains move along its tangent and are put
     back on it between legs, which is approximate.
     """
-    warps, law, ndim = prior.warps, prior.law, coarse.ndim - 2
-
-    def correct(y: Tensor) -> Tensor:
-        for _ in range(1 if warps.linear else _PROJECTIONS):
-            excess = decompose(warps.expand(y, coarse.dtype), wavelet, levels, ndim).coarse - coarse
-            slope = decompose(warps.slope(y, coarse.dtype), "haar", levels, ndim).coarse / 2 ** (levels * ndim / 2)
-            shift = enlarged((excess / slope).float(), wavelet, levels)
-            y = y - (shift if warps.linear else 0.6 * shift.clamp(-1, 1))
-        return y
-
+    warps, law = prior.warps, prior.law
+    correct = partial(with_coarse, coarse=coarse, warps=warps, wavelet=wavelet, levels=levels)
     # Long waves are held by the constraint; their large variance would only leak into stiff modes.
     mobility = np.minimum(wavenumbers(law.shape, half=True) * 2**levels / np.pi, 1) ** 3
     root = law.multiplier(law.variances.sqrt() * torch.from_numpy(mobility)[..., None])

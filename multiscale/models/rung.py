@@ -1,8 +1,9 @@
 """One level of the scattering model: a stationary Gibbs energy on that level's whole field."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
+from itertools import pairwise, product
 from math import prod
 
 import numpy as np
@@ -15,7 +16,9 @@ from multiscale.energies.scattering import ScatteringTerms
 from multiscale.fields.spectra import resampled, wavenumbers
 from multiscale.models.precision import Multiplier, Weighted
 from multiscale.models.stationary import Stationary
+from multiscale.wavelets.edges import trailing
 from samplers import Energy, KineticLangevin
+from samplers.cpu import thread_map
 from samplers.energy import Whitened
 from samplers.noise import Noise
 
@@ -27,6 +30,8 @@ _ASTRAY = 3  # Deviations beyond the range of the data.
 _SWIFTEST = 3  # In deviations of a pixel. Modes that moved faster would find the terms on values too stiff.
 _FARTHEST = 10
 _OUTLIERS = ((0, 0.1), (0, 0.4), (-1.5, 0.1), (-1.5, 0.5), (1.5, 0.1), (1.5, 0.5), (0, 1.6), (0, 2.5))
+_MOST_WHOLE = 2**20, 2**20, 2**22  # Pixels, by dimension; and the side and halo of the tiles of larger fields.
+_TILES = (2**17, 512), (512, 40), (96, 12)
 _MOBILE = np.pi / 4  # Longer waves than this move ever more slowly: the rungs above have placed them.
 
 
@@ -47,10 +52,14 @@ class Rung:
     smallest: int = 0  # The least side of a grid that the tether can be trusted on.
     top: bool = False  # The coarsest rung, which alone moves all its waves.
 
-    def gaps(self, x: Tensor) -> Tensor:
+    def gaps(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """(n, k). They level off far out, which leaves the Gaussian part to make any θ a density."""
-        gaps = (self.terms.means(x) - self.target) / self.spread
+        means = self.terms.means(x) if weights is None else self.terms.weighted_means(x, weights)
+        gaps = (means - self.target) / self.spread
         return gaps * (1 + gaps.square().mean(1, keepdim=True) / _FARTHEST**2).rsqrt()
+
+    def __reduce__(self) -> tuple:
+        return Rung, tuple(getattr(self, entry.name) for entry in fields(self))
 
     @cached_property
     def law(self) -> Callable[[tuple[int, ...]], Stationary]:
@@ -100,14 +109,39 @@ class RungEnergy(Energy):
         return gaussian + wall + prod(x.shape[2:]) * self.tether.energy(self.rung.gaps(x)).double()
 
     def gradient(self, x: Tensor) -> Tensor:
-        with torch.enable_grad():
-            leaf = x.detach().requires_grad_()
-            gaps = self.rung.gaps(leaf)
-        self.last_gaps = now = gaps.detach()
-        weights = prod(x.shape[2:]) * (self.tether.theta + self.tether.pull(now))
+        tiled = prod(x.shape[2:]) > _MOST_WHOLE[x.ndim - 3]
+        force, self.last_gaps = self._tiled_force(x) if tiled else self._force(x, prod(x.shape[2:]))
         excess = self.excess(x)
         wall = _WALL * excess * (excess**2 + _WALL_FOOT**2).rsqrt() / self.rung.terms.unit.deviation
-        return torch.autograd.grad(gaps, leaf, weights)[0] + self.precision(x - self.rung.mean) + wall
+        return force + self.precision(x - self.rung.mean) + wall
+
+    def _force(self, x: Tensor, pixels: int, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            gaps = self.rung.gaps(leaf, weights)
+        now = gaps.detach()
+        return torch.autograd.grad(gaps, leaf, pixels * (self.tether.theta + self.tether.pull(now)))[0], now
+
+    def _tiled_force(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Autograd holds some 350 maps, so a large field goes a tile at a time, and each tile has its own tether."""
+        (side, halo), axes = _TILES[x.ndim - 3], []
+        for length in x.shape[2:]:
+            cuts = np.linspace(0, length, -(-length // (side - 2 * halo)) + 1).astype(int).tolist()
+            pieces = [((torch.arange(side) + a - halo) % length, slice(halo, halo + b - a)) for a, b in pairwise(cuts)]
+            axes.append(pieces if length > side else [(torch.arange(length), slice(None))])
+
+        def in_tile(tile: tuple) -> tuple:
+            places, core = zip(*tile, strict=True)
+            index = trailing(place.to(x.device) for place in torch.meshgrid(*places, indexing="ij"))  # type: ignore[misc]
+            weights = x.new_zeros(1, 1, *map(len, places))
+            weights[trailing(core)] = 1
+            return index, *self._force(x[index], int(weights.sum()), weights / weights.mean())
+
+        force, gaps = torch.zeros_like(x), []
+        for index, part, gap in thread_map(in_tile, product(*axes)):
+            force[index] += part
+            gaps.append(gap)
+        return force, torch.stack(gaps).mean(0)
 
     def excess(self, x: Tensor) -> Tensor:
         """How far each value is beyond the range of the data, in deviations."""

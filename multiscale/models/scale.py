@@ -10,11 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from estimators.bounds import Bounds, bounds_from, least_curvature
 from multiscale.energies.conditional import LocalField, synthesis
 from multiscale.energies.local import LocalTerms
 from multiscale.models.dynamics import Dynamics, details_at
 from multiscale.models.precision import Weighted
-from multiscale.wavelets import Filters
+from multiscale.wavelets import Filters, split
 from samplers import DivergenceError
 from samplers.energy import Whitened
 from samplers.noise import Noise
@@ -24,6 +25,7 @@ Refinement = Callable[[Tensor, Tensor, Noise], Tensor]
 
 _CHUNK_VALUES = 2**17  # Small enough for the cache, and large enough to hide Python's share of a step.
 _SWITCHING_STAGES = 4  # For each step of the sampler, when a normaliser is estimated.
+_HESSIAN_FIELDS = 64
 _ABSURD = 1e3  # Times the size of a field of unit variance: no stable chain goes there.
 
 
@@ -59,6 +61,11 @@ class Scale:
         field = LocalField(self.terms, self.theta, self.filters)
         return Dynamics(field, self.terms.mean_curvatures(self.theta, self.occupancies), self.grid)
 
+    @property
+    def spectral(self) -> bool:
+        """Whether drawing takes FFTs, which some sides make slow."""
+        return self.dynamics.spectral
+
     def refine(self, coarse: Tensor, noise: Noise, afterwards: Refinement | None = None) -> Tensor:
         """Draw details for coarse fields (n, *space), and return the finer fields."""
         kernel, fields = self.dynamics.kernel(self.steps), []
@@ -87,6 +94,16 @@ class Scale:
             log_z = details[0].numel() / 2 * np.log(2 * np.pi) - energy(mean)
             error = torch.zeros_like(log_z)
         return -energy(details) - log_z - log_volume, error
+
+    def bounds(self, coarse: Tensor, noise: Noise) -> Bounds:
+        """Bounds for the law of the details given these coarse fields, in the units of the couplings.
+
+        The difference of two draws has no mean, so the lower bounds are for the covariance averaged over the fields.
+        """
+        first, second = (split(self.refine(coarse, noise), self.filters, coarse.ndim - 1)[1] for _ in range(2))
+        spread, few = (first - second) / 2**0.5, slice(_HESSIAN_FIELDS)
+        curvature = least_curvature(self.dynamics.field.given(coarse[few]), first[few], float(spread.std()), noise)
+        return bounds_from(self.unit * spread.double(), curvature / self.unit**2)
 
     @cached_property
     def _stencil_map(self) -> Tensor:

@@ -1,34 +1,60 @@
-import subprocess
+"""Every script runs with --quick. They share one process, because importing takes longer than most of them."""
+
+import json
+import runpy
 import sys
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 
+import multiscale as ms
+
 FOLDER = Path(__file__).parents[2] / "experiments"
+NEED_IMAGES = "compare_denoisers", "train_denoiser", "synthesize"
+SCRIPTS = sorted(
+    path for path in [*FOLDER.glob("*.py"), *FOLDER.glob("textbook/*.py")] if path.stem not in ("runs", "answers")
+)
 
 
-def run(script, *arguments):
-    command = [sys.executable, FOLDER / f"{script}.py", "--quick", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    def run(script, *arguments):
+        monkeypatch.syspath_prepend(script.parent)
+        monkeypatch.setattr(sys, "argv", [str(part) for part in (script, "--quick", "--out", tmp_path, *arguments)])
+        runpy.run_path(str(script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
-@pytest.mark.parametrize("script", ["demo", "critical_slowing_down", "recover_phi4", "side_by_side"])
-def test_experiments_draw_their_figures(script, tmp_path):
-    result = run(script, "--out", tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert list(tmp_path.glob("*.png"))
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for number, image in enumerate(ms.fields.gaussian(2, 48, seed=0)):
+        PIL.Image.fromarray((128 + 25 * image).astype(np.uint8)).save(folder / f"{number}.png")
+    return folder
 
 
-def test_synthesize_holds_fields_out_and_saves_its_samples(phi4_fields, tmp_path):
-    np.save(tmp_path / "fields.npy", phi4_fields[:40])
-    result = run("synthesize", tmp_path / "fields.npy", "--count", "5", "--out", tmp_path)
-    assert "10 that are held out" in result.stdout, result.stderr
+@pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_a_script_runs_records_its_settings_and_is_listed(script, run, images, tmp_path):
+    printed = run(script, *[images] * (script.stem in NEED_IMAGES))
+    assert printed or list(tmp_path.glob("*.png"))
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["quick"]
+    assert f"`{script.name}" in (FOLDER / "README.md").read_text(encoding="utf-8")
+
+
+def test_synthesize_holds_fields_out_and_saves_its_samples(run, tmp_path):
+    np.savez(tmp_path / "fields.npz", maps=ms.fields.phi4(40, 32, seed=0), other=[1])
+    assert "10 that are held out" in run(
+        FOLDER / "synthesize.py", tmp_path / "fields.npz", "--key", "maps", "--count", "5"
+    )
     assert np.load(tmp_path / "samples.npy").shape == (5, 32, 32)
 
 
-def test_synthesize_reports_bad_data_in_one_line(tmp_path):
+def test_synthesize_reports_bad_data_in_one_line(run, tmp_path):
     np.save(tmp_path / "flat.npy", np.ones((32, 32)))
-    assert run("synthesize", tmp_path / "flat.npy", "--out", tmp_path).stderr.startswith(
-        "error: the fields are constant"
-    )
+    with pytest.raises(SystemExit, match=r"^error: the fields are constant"):
+        run(FOLDER / "synthesize.py", tmp_path / "flat.npy")

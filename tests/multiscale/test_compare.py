@@ -16,7 +16,7 @@ def test_gaussian_fields_have_the_known_statistics():
         ("sparsity", np.pi / 2),
         ("tails", 3),
     ):
-        assert (np.abs(real[name].value - exact) < 4 * real[name].error).all()
+        assert (np.abs(real[name].value - exact) < 4 * real[name].stderr).all()
     assert real["power"].value.sum() == pytest.approx(x.var((1, 2)).mean(), rel=1e-6)
 
 
@@ -49,7 +49,7 @@ def test_shapes_of_white_noise_have_their_exact_densities():
     real, p = ms.compare(x, x).real, 1 - np.array(QUANTILES)
     exact = {"perimeter": 4 * p * (1 - p), "Euler number": p - 2 * p**2 + p**4, "peaks": (1 - (1 - p) ** 9) / 9}
     for name, values in exact.items():
-        assert (np.abs(real[name].value - values) < 4 * real[name].error).all()
+        assert (np.abs(real[name].value - values) < 4 * real[name].stderr).all()
 
 
 def test_filaments_show_as_alignment_and_clustering():
@@ -63,3 +63,12 @@ def test_a_shifted_turned_and_negated_copy_is_caught():
     x = ms.fields.gaussian(6, 64, seed=0)
     assert ms.compare(-np.roll(np.rot90(x[2]), 9, 0), x[:3]).copy > 0.8
     assert ms.compare(x[3:], x[:3]).copy < 0.15
+
+
+def test_masked_fields_are_compared_on_a_box_that_is_clear():
+    x = ms.fields.gaussian(4, 40, seed=0)
+    hidden = np.ones(x.shape, bool)
+    hidden[:, 5:, :30] = False
+    hidden[0, 8, 14] = True
+    report = ms.compare(x, np.ma.array(np.where(hidden, np.nan, x), mask=hidden))
+    assert report.real["mean"].value == pytest.approx(x[:, 9:, :30].mean())

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 
 import multiscale as ms
 
@@ -54,3 +55,15 @@ def test_bad_settings_are_named():
         ms.fields.phi4(1, 8, beta=0.6, coupling=0)
     with pytest.raises(ValueError, match="at k = 0"):
         ms.fields.gaussian(1, 8, lambda k: k**-2)
+
+
+@pytest.mark.parametrize("update", ["cluster", "checkerboard"])
+@pytest.mark.parametrize("temperature", [2.0, 3.0])
+def test_ising_has_onsagers_energy_and_magnetisation(temperature, update):
+    x, k = ms.fields.ising(200, 49 if update == "cluster" else 48, temperature, update, seed=0), 2 / temperature
+    elliptic = scipy.special.ellipk((2 * np.sinh(k) / np.cosh(k) ** 2) ** 2)
+    exact = -(1 + 2 / np.pi * (2 * np.tanh(k) ** 2 - 1) * elliptic) / np.tanh(k)
+    energy, magnetisation = -(x * np.roll(x, 1, 1) + x * np.roll(x, 1, 2)).mean((1, 2)), np.abs(x.mean((1, 2)))
+    assert abs(energy.mean() - exact) < 3.5 * energy.std() / 200**0.5
+    if temperature < 2.269:
+        assert abs(magnetisation.mean() - (1 - np.sinh(k) ** -4) ** (1 / 8)) < 3.5 * magnetisation.std() / 200**0.5

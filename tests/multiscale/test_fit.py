@@ -203,3 +203,11 @@ def test_the_torch_path_that_other_devices_use_gives_the_same_model(monkeypatch)
     for module in (step, conditional):
         monkeypatch.setattr(module, "has_kernel", lambda _: False)
     assert np.allclose(quick(x, wavelet="db2").sample(2, seed=0), expected, atol=1e-2)
+
+
+def test_each_scale_is_bounded_far_below_the_whole_field():
+    x = 10 * ms.fields.gaussian(200, 16, seed=0)
+    model = ms.fit(x, method="score", seed=0)
+    finest = model.bounds(seed=0)[0]
+    details = ms.decompose(x, model.wavelet, 1).details[0].var()
+    assert details < finest.poincare[0] <= finest.poincare[1] < 5 * details < 100 * ms.fields.power_law((16, 16)).max()

@@ -8,7 +8,8 @@ PREAMBLE = """
 import numpy as np, torch, multiscale as ms
 x = ms.fields.gaussian(40, 64, seed=0)
 def job(_=None):
-    return ms.fit(x, method="score", seed=0).sample(70, seed=0)
+    denoised = [ms.denoise(x[:8].reshape(128, 256), method=method).ravel() for method in ("wavelet", "neural")]
+    return np.concatenate([ms.fit(x, method="score", seed=0).sample(70, seed=0).ravel(), *denoised])
 """
 
 
@@ -19,7 +20,7 @@ def run(program, **environment):
 def test_importing_neither_plots_nor_compiles():
     run("""
 import sys, multiscale, estimators, samplers
-assert "matplotlib" not in sys.modules
+assert not {"matplotlib", "sklearn", "skimage"} & sys.modules.keys()
 assert not multiscale.wavelets.tiles.split_tiles.signatures
 """)
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ from scipy import stats
 import multiscale as ms
 from multiscale.energies.scattering import ScatteringTerms, measure_units
 from multiscale.fields.spectra import regridded, resampled
+from multiscale.models import rung
 from samplers import Energy
 from samplers.energy import as_energy
 from samplers.noise import Noise
@@ -125,3 +129,14 @@ def test_the_normaliser_of_a_quartic_density_is_within_its_error():
     value, error = log_normaliser(as_energy(lambda z: (z**4).sum(1)), torch.empty(64, 50), 0.1, 200, Noise(0))
     assert abs(value.mean() - exact) < 0.3
     assert ((value - exact).abs() < 2 * error).float().mean() > 0.85
+
+
+def test_the_gradient_of_a_large_field_is_the_same_in_tiles(monkeypatch):
+    top = ms.load(Path(__file__).parents[1] / "released/scattering.safetensors").ladder.rungs[0]
+    # Tiles have tethers of their own, so the comparison is of the rest.
+    top = replace(top, tether=top.tether._replace(metric=0 * top.tether.metric))
+    chains = top.start(1, (200, 90), Noise(0))
+    whole = chains.energy.gradient(chains.fields)
+    monkeypatch.setattr(rung, "_MOST_WHOLE", (0, 0, 0))
+    monkeypatch.setattr(rung, "_TILES", (None, (144, 40)))
+    assert 0 < (chains.energy.gradient(chains.fields) - whole).norm() < 0.05 * whole.norm()

@@ -1,0 +1,122 @@
+import astropy.io.fits as fits
+import h5py
+import netCDF4
+import numpy as np
+import PIL.Image
+import pytest
+import scipy.io
+import tifffile
+
+import multiscale as ms
+
+STACK = np.random.default_rng(0).integers(1, 60_000, (3, 5, 7)).astype(np.uint16)
+
+
+def write_hdf5(path, x, name="deep/maps", **attributes):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file[name] = x
+        file[name].attrs.update(attributes)
+
+
+def write_matlab73(path, x):
+    write_hdf5(path, x.T, "maps")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def write_netcdf(path, x, version="NETCDF4", **attributes):
+    with netCDF4.Dataset(path, "w", format=version) as file:
+        for name, side in zip("tyx", x.shape, strict=True):
+            file.createDimension(name, side)
+            file.createVariable(name, "f4", (name,))[:] = np.arange(side)
+        variable = file.createVariable("maps", "i4", tuple("tyx"), fill_value=-1)
+        variable[:] = x
+        variable.setncatts(attributes)
+
+
+def write_pages(path, x):
+    for page in x:
+        tifffile.imwrite(path, page, append=True)
+
+
+WRITERS = {
+    "a.npy": np.save,
+    "a.npz": np.savez_compressed,
+    "a.mat": lambda path, x: scipy.io.savemat(path, {"maps": x, "note": "text"}),
+    "v73.mat": write_matlab73,
+    "a.FITS": fits.writeto,
+    "a.fits.gz": lambda path, x: fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(x)]).writeto(path),
+    "a.h5": write_hdf5,
+    "a.nc": write_netcdf,
+    "v3.nc": lambda path, x: write_netcdf(path, x, "NETCDF3_CLASSIC"),
+    "a.tif": lambda path, x: tifffile.imwrite(path, x, photometric="minisblack"),
+    "pages [1].tiff": write_pages,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_array_or_names_its_damage(name, tmp_path):
+    WRITERS[name](path := tmp_path / name, STACK)
+    fields = ms.read_fields(path)
+    assert np.array_equal(fields, STACK)
+    assert not np.ma.isMaskedArray(fields)
+    assert np.array_equal(ms.read_fields(path, missing=STACK[1, 2, 3]).mask, STACK[1, 2, 3] == STACK)
+    (broken := tmp_path / f"broken {name}").write_bytes(b"not fields at all" * 20)
+    with pytest.raises(ValueError, match=r"cannot read .*broken"):
+        ms.read_fields(broken)
+
+
+def test_a_folder_or_pattern_is_stacked_in_natural_order_at_full_depth(tmp_path):
+    for number, page in zip((1, 2, 10), STACK, strict=True):
+        PIL.Image.fromarray(page).save(tmp_path / f"map{number}.png")
+    for stray in ("README.txt", "._map1.png"):
+        (tmp_path / stray).write_text("not a field")
+    for path in (tmp_path, str(tmp_path / "map*")):
+        assert np.array_equal(ms.read_fields(path), STACK)
+    PIL.Image.fromarray(STACK[0, 1:]).save(tmp_path / "map11.png")
+    with pytest.raises(ValueError, match=r"map11\.png has shape"):
+        ms.read_fields(tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "LA", "RGB", "RGBA"])
+def test_a_grey_image_is_the_same_however_it_was_saved(mode, tmp_path):
+    PIL.Image.fromarray(grey := STACK[0].astype(np.uint8)).convert(mode).save(tmp_path / "a.png")
+    assert np.array_equal(ms.read_fields(tmp_path / "a.png"), grey)
+
+
+def test_gaps_become_a_mask_and_packed_values_are_unpacked(tmp_path):
+    hidden = STACK > 50_000
+    filled = np.where(hidden, -1, STACK.astype(np.int32))
+    np.save(tmp_path / "a.npy", np.where(hidden, np.nan, 0.5 * STACK + 3))
+    write_netcdf(tmp_path / "a.nc", filled, scale_factor=0.5, add_offset=3.0)
+    write_hdf5(tmp_path / "a.h5", filled, _FillValue=-1, scale_factor=0.5, add_offset=3.0)
+    (unit := fits.PrimaryHDU(filled)).header.update(BLANK=-1, BSCALE=0.5, BZERO=3)
+    unit.writeto(tmp_path / "a.fits")
+    for fields in map(ms.read_fields, tmp_path.iterdir()):
+        assert np.array_equal(fields.mask, hidden)
+        assert np.allclose(fields.compressed(), 0.5 * STACK[~hidden] + 3)
+
+
+def test_several_arrays_need_a_key(tmp_path):
+    np.savez(tmp_path / "a.npz", u=STACK, v=STACK + 1)
+    fits.HDUList([fits.PrimaryHDU(STACK), fits.ImageHDU(STACK + 1, name="v")]).writeto(tmp_path / "a.fits")
+    for path, key in ((tmp_path / "a.npz", "v"), (tmp_path / "a.fits", "v"), (tmp_path / "a.fits", 1)):
+        assert np.array_equal(ms.read_fields(path, key), STACK + 1)
+        for wrong in (None, "w"):
+            with pytest.raises(ValueError, match=r"(?i)'v': pass one of them as key"):
+                ms.read_fields(path, wrong)
+
+
+def test_pickles_text_and_absurd_sizes_are_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{}]))
+    np.savez(tmp_path / "a.npz", np.array([{}]))
+    (tmp_path / "a.csv").write_text("1,2")
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="cannot read"):
+            ms.read_fields(path)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("maps", (10**6,) * 3, "f4", chunks=(1, 8, 8))
+    with pytest.raises(MemoryError, match="GiB"):
+        ms.read_fields(tmp_path / "a.h5")
+    with pytest.raises(FileNotFoundError):
+        ms.read_fields(tmp_path / "absent.npy")

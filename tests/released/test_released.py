@@ -1,0 +1,47 @@
+"""Files in format 1, and what the code that wrote them computed from them. Neither may ever be regenerated."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import multiscale as ms
+import samplers
+from multiscale.denoisers import Condition, NeuralDenoiser
+
+FOLDER = Path(__file__).parent
+FIELDS = np.random.default_rng(0).uniform(0.5, 1.5, (2, 2, 16, 16)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "energies", "coupling"),
+    [
+        ("local", [-219.06457, -226.16859], (0.6936265540, 0.0434498792)),
+        ("scattering", [1503.0781, 1117.1588], (3.1654693459, 0.1829968380)),
+        ("channels", [591.86410, 535.69504], None),
+    ],
+)
+def test_a_gibbs_model_gives_the_same_energies(name, energies, coupling):
+    model = ms.load(FOLDER / f"{name}.safetensors")
+    assert np.allclose(model.energy(FIELDS[:, 0] if coupling else FIELDS), energies, rtol=1e-3)
+    assert coupling is None or np.allclose(model.scales[0].coupling(0, 1), coupling)
+    assert np.isfinite(model.sample(1, seed=0)).all()
+
+
+def test_a_neural_model_gives_the_same_score():
+    model, x = ms.load(FOLDER / "neural.safetensors"), torch.from_numpy(FIELDS)
+    scale = model.scales[0]
+    denoised = scale.network(x[:, [0, 1, 0]], 0.5, Condition(scale.linear.read(x[:, 0], True)[1], (0, 8), True))
+    assert np.allclose([denoised.square().mean(), scale.linear.spread.sum()], [0.6577138, 1.0551317], rtol=1e-4)
+    assert np.isfinite(model.sample(1, seed=0)).all()
+
+
+def test_a_denoiser_gives_the_same_estimate():
+    assert NeuralDenoiser.load(FOLDER / "denoiser.safetensors")(FIELDS, 0.3).std() == pytest.approx(0.1991776, rel=1e-4)
+
+
+def test_chains_hold_their_draws_and_go_on():
+    chains = samplers.load(FOLDER / "chains.safetensors")
+    assert chains.draws.sum() == pytest.approx(1.97258579)
+    assert samplers.resume(lambda x: (x**4).sum(1), chains, 5).draws.shape == (2, 5, 3)
