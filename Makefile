@@ -25,8 +25,7 @@ lint: setup
 
 # Any warning, such as an annotation that does not resolve, is an error.
 docs: setup
-	"$(BIN)/python" -W error::UserWarning -m pdoc --output-directory build/api multiscale multiscale.denoisers \
-		multiscale.fields samplers estimators
+	"$(BIN)/python" -W error::UserWarning -m pdoc --output-directory build/api multiscale samplers estimators
 
 # Builds the wheel, and runs it from an empty folder.
 wheel: setup

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from estimators.fit import FitError
+from samplers.cpu import threaded_torch
 from samplers.files import FileError, FileFormat
 from samplers.noise import Noise, Seed
 from samplers.progress import progress_bar
@@ -83,7 +84,7 @@ def train(
     low = options.get("bfloat16")
     precision = torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device) if low is None else low)
     first, every = int(history[-1][0]) if history else 0, min(max(steps // _REPORTS, 1), _LONGEST_REPORT)
-    with progress_bar(steps, "training", False if rank else options.get("progress")) as bar:
+    with threaded_torch(), progress_bar(steps, "training", False if rank else options.get("progress")) as bar:
         bar.update(first)
         for start in range(first, steps, every):
             stop, total = min(start + every, steps), torch.zeros((), device=device)

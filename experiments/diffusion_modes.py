@@ -36,8 +36,8 @@ def main() -> None:
 
     figure, grid = Figure(figsize=(15, 5.5), layout="constrained"), np.linspace(-5, 5, 400)
     for (top, bottom), (name, path) in zip(figure.subplots(2, len(paths), sharex=True).T, paths.items(), strict=True):
-        result = f"{name}: {np.mean(path[-1] < 0):.3f} on the left"
-        print(f"{result} (exact 0.200 ± {(0.16 / count) ** 0.5:.3f})")
+        result = f"{name}\n{np.mean(path[-1] < 0):.3f} on the left"
+        print(result.replace("\n", ": "), f"(exact 0.200 ± {(0.16 / count) ** 0.5:.3f})")
         top.plot(path[:, :SHOWN], np.arange(len(path)), linewidth=0.5)
         top.set(title=result, ylabel="step", ylim=(len(path) - 1, 0))
         bottom.hist(path[-1], grid[::5], density=True)

@@ -93,6 +93,7 @@ def main() -> None:
                 curves.loglog(STEPS[: len(found)], found, f"C{colour}{style}", label=f"{size}², {name}")
         print(f"steps {label}, at sides {sizes}: {needed}")
         curves.set(title=f"steps {label}", xlabel="steps", ylabel="worst relative error of the spectrum")
+        curves.tick_params(which="minor", labelbottom=False)
         curves.legend(fontsize=7)
         for name, steps in needed.items():
             counts.semilogx(sizes, steps, "o-", label=name, base=2)

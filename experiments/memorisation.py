@@ -84,7 +84,7 @@ def main() -> None:
         pictures.set(title=f"N = {size}", xticks=[], yticks=SIDE * (np.arange(4) + 0.5))
         pictures.set_yticklabels(["nearest in A", "network A", "network B", "nearest in B"] if size == 1 else [])
         for values, label in ((nearest, "sample and nearest image"), (twins, "the two networks")):
-            histogram.hist(values.clamp(0, 1), np.linspace(0, 1, 51), density=True, alpha=0.6, label=label)
+            histogram.hist(values.clamp(0, 1).numpy(), np.linspace(0, 1, 51), density=True, alpha=0.6, label=label)
         histogram.set(xlabel="correlation", yticks=[])
     histogram.legend(fontsize=8)
     figure.savefig(arguments.out / "memorisation.png")

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 # "nnan" and "ninf" are left out: a chain that diverges must still show it.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "afn"}
 _thread = threading.local()
+_IMPORTING_PROCESS = os.getpid()
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,6 +63,13 @@ def serial_torch(spare_cores: bool = True) -> Iterator[None]:
             yield
     finally:
         _thread.workers = outer
+
+
+@contextmanager
+def threaded_torch() -> Iterator[None]:
+    """Give torch's own threads the cores, for one large network. A forked child keeps to one, or it would hang."""
+    with _openmp().limit(limits=workers() if os.getpid() == _IMPORTING_PROCESS else 1):
+        yield
 
 
 def _start_worker() -> None:

@@ -80,9 +80,9 @@ def sample(
             whitened, kernel = warm_up(tuned, x, kernel, tuning, noise, bar.update)
             origin, scaling, x = whitened.origin, whitened.preconditioner, torch.zeros_like(x)  # type: ignore[assignment]
         kernel = replace(ladder, kernel=kernel) if ladder else kernel
-        checkpoint = Checkpoint(None, origin, *scaling, noise.state(), thin)  # type: ignore[arg-type]
+        checkpoint = Checkpoint(None, origin, *scaling, {}, thin)  # type: ignore[arg-type]
         checkpoint = checkpoint._replace(state=kernel.start(_target(target, checkpoint), x))
-        chains = _run(target, kernel, checkpoint, warmup - tuning, draws, observe, store, bar.update)
+        chains = _run(target, kernel, checkpoint, noise, warmup - tuning, draws, observe, store, bar.update)
     return _judged(chains, draws, isinstance(start, Tensor))
 
 
@@ -103,7 +103,9 @@ def resume(
         value = _target(target, checkpoint)(checkpoint.state.position)
         if not torch.allclose(value, checkpoint.state.value, 1e-4, 1e-3):
             raise ValueError("this is not the energy that the chains ran on: start a new run from their last draws")
-        more = _run(target, chains.kernel, checkpoint, 0, draws, observe, store, bar.update)
+        more = _run(
+            target, chains.kernel, checkpoint, Noise().restore(checkpoint.noise), 0, draws, observe, store, bar.update
+        )
     return _judged(more, draws, isinstance(chains.draws, Tensor))
 
 
@@ -117,18 +119,14 @@ def _run(
     energy: Energy,
     kernel: Kernel,
     checkpoint: Checkpoint,
+    noise: Noise,
     burn_in: int,
     draws: int,
     observe: Observe | None,
     store: bool,
     on_step: Callable[[], object],
 ) -> Chains:
-    target, state, noise, thin = (
-        _target(energy, checkpoint),
-        checkpoint.state,
-        Noise().restore(checkpoint.noise),
-        checkpoint.thin,
-    )
+    target, state, thin = _target(energy, checkpoint), checkpoint.state, checkpoint.thin
 
     def observed() -> Tensor:
         x = kernel.visible(state, target.position(state.position) if target is not energy else state.position)  # type: ignore[attr-defined]

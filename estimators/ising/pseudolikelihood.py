@@ -82,16 +82,24 @@ class PseudoLikelihood:
         return x
 
     def maximise(self, graph: Tensor, theta: Tensor | None = None) -> tuple[Tensor, bool, int]:
-        """Newton's method on the entries of `graph`: θ, whether it settled, and the number of steps."""
+        """Newton's method on the entries of `graph`: θ, whether it settled, and the number of steps.
+
+        With k terms a site, a logistic regression overstates its weights by about k/n. Firth's correction (1993)
+        removes that. Each sample's leverage is taken to be in proportion to its weight, which costs nothing.
+        """
         theta = self.mean.atanh().diag() if theta is None else theta * graph
         fields = self.local_fields(theta)
         for iteration in range(1, _MOST_NEWTON_STEPS + 1):
             expected = fields.tanh()
-            slope = self.pull_back(self.spins - expected) * graph
-            step = self.solve(1 - expected.square(), slope, graph, 0.2)
+            weights = 1 - expected.square()
+            target = self.spins - (weights * (graph.sum(0) / weights.sum(0).clamp(min=1e-6))).clamp_(max=1).mul_(
+                expected
+            )
+            slope = self.pull_back(target - expected) * graph
+            step = self.solve(weights, slope, graph, 0.2)
             change, gain = self.local_fields(step), float(_dot(step, slope))
             for _ in range(30):  # The loss is convex, so its slope along the step tells of an overshoot.
-                if ((self.spins - (fields + change).tanh_()) * change).sum() > -0.5 * gain * len(fields):
+                if ((target - (fields + change).tanh_()) * change).sum() > -0.5 * gain * len(fields):
                     break
                 step, change, gain = step / 2, change / 2, gain / 2
             theta, fields = theta + step, fields + change

@@ -1,4 +1,4 @@
-"""Images of a few bars: PCA finds mixtures of them, and sparse models find the bars themselves (Földiák, 1990)."""
+"""From images of bars, PCA and an RBM find mixtures of them, and sparse models the bars themselves (Földiák, 1990)."""
 
 import warnings
 

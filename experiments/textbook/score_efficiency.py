@@ -15,11 +15,11 @@ COUNT = 2000
 
 
 def features(x: torch.Tensor) -> torch.Tensor:
-    return torch.stack([x**4 / 4 - x**2 / 2, (4 * x).tanh()], 1)
+    return torch.stack([x**4 / 4 - x**2 / 2, (5 * x).erf()], 1)
 
 
 arguments = start(__file__, __doc__)
-random, repeats, barriers = np.random.default_rng(arguments.seed), 4 if arguments.quick else 300, (0.5, 1, 2, 4, 6)
+random, repeats, barriers = np.random.default_rng(arguments.seed), 4 if arguments.quick else 300, (0.5, 1, 2, 3, 4, 5)
 ratios = {"score matching": [], "maximum likelihood": []}
 for barrier in barriers:
     law = samplers.InverseTransform.from_energy(lambda x, b=barrier: 4 * b * features(x)[:, 0], (-5, 5))

@@ -121,11 +121,11 @@ def filled(given: Given) -> Tensor:
     """Hidden pixels take their mirror image in the nearest seen pixel, so that they look as noisy as the rest."""
     if not given.masked:
         return given.fields
-    fields = given.fields.numpy().copy()
-    for field, hidden in zip(*(x.reshape(-1, *given.shape) for x in (fields, given.hidden.numpy())), strict=True):
+    fields, holed = given.fields.numpy(force=True).copy(), given.hidden.cpu().numpy()
+    for field, hidden in zip(*(x.reshape(-1, *given.shape) for x in (fields, holed)), strict=True):
         if hidden.any() and not hidden.all():
             holes = np.nonzero(hidden)
             nearest = distance_transform_edt(hidden, return_distances=False, return_indices=True)[:, *holes]
             opposite = np.clip(2 * nearest - holes, 0, np.array(given.shape)[:, None] - 1)
             field[holes] = field[*np.where(hidden[*opposite], nearest, opposite)]
-    return torch.from_numpy(fields)
+    return torch.from_numpy(fields).to(given.fields.device)

@@ -15,6 +15,7 @@ from multiscale.denoisers.networks import Architecture, load_weights
 from multiscale.denoisers.residual import ResidualDenoiser
 from multiscale.denoisers.tiles import in_tiles
 from multiscale.wavelets.edges import mirrored, trailing
+from samplers.cpu import threaded_torch
 from samplers.files import FileFormat
 
 _FILE = FileFormat("denoiser", 1)
@@ -47,7 +48,8 @@ class NeuralDenoiser(Method):
 
         def noise_in(tile: Tensor) -> Tensor:
             padded = mirrored(tile.to(weights), [(0, -side % module.stride) for side in tile.shape[2:]])
-            return module.noise(padded, padded.new_ones(len(tile)))[trailing(map(slice, tile.shape[2:]))].to(tile)
+            with threaded_torch():
+                return module.noise(padded, padded.new_ones(len(tile)))[trailing(map(slice, tile.shape[2:]))].to(tile)
 
         noise = in_tiles(noise_in, in_noise_units(fields, sigma), self.tile_pixels, _HALO, module.stride)
         return without(noise, fields, sigma)

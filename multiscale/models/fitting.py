@@ -109,7 +109,14 @@ def fit(
         level = _training_level(channels, warps, periodic, dither, device, noise)
         undecided = family == "auto" and method == "mle" and not phases[0]
         cascade = ladder = None
-        if len(channels) == 1 and family != "neural":
+        if family == "neural":
+            examples, method, path = (
+                torch.from_numpy(_in_memory(level)[0][:, 0]).to(device),
+                "score",
+                stages.network_path,
+            )
+            cascade = fit_neural_cascade(examples, wavelet, periodic, steps, noise, checkpoint=path, progress=progress)
+        elif len(channels) == 1:
             patience = _PATIENCE if undecided or needs_ladder else None
             cascade = fit_cascade(level.channel(), wavelet, method, phases[0], patience, noise, stages, bar.update)
         if needs_ladder or undecided:
@@ -117,11 +124,6 @@ def fit(
             if needs_ladder or (cascade and not reproduces(cascade, fields, known, periodic, noise)):
                 oriented = family == "scattering" or (family == "auto" and ndim < 3)
                 ladder = fit_ladder(fields, known, periodic, oriented, custom, device, noise, stages, bar.update)
-    if family == "neural":  # Outside `serial_torch`: one network trains on all of torch's own threads.
-        examples, method = torch.from_numpy(_in_memory(level)[0][:, 0]).to(device), "score"
-        cascade = fit_neural_cascade(
-            examples, wavelet, periodic, steps, noise, checkpoint=stages.network_path, progress=progress
-        )
     settings = Settings(wavelet, first.shape, periodic, method, first.double, first.is_tensor, axis)
     model = Model(settings, warps, cascade, ladder, device)
     if not model.converged:

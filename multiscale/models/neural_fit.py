@@ -19,7 +19,7 @@ from multiscale.models.levels import edge_margin
 from multiscale.models.neural_scale import LinearPart, NeuralScale, labels
 from multiscale.wavelets import Filters, orthonormal_filters, split
 from multiscale.wavelets.edges import trailing, wrapped
-from samplers.cpu import serial_torch, thread_map
+from samplers.cpu import thread_map
 from samplers.noise import Noise
 
 _RADII = 8, 4, 2  # Of the linear predictor, by dimension; likewise the next two.
@@ -92,8 +92,7 @@ def fit_neural_cascade(
     network.requires_grad_(False)
     scales = [NeuralScale(level, filters, part, network, periodic, _SAMPLING_STEPS) for level, part in enumerate(parts)]
     cascade = Cascade(scales, Coarsest.fit(fields[:count].double().cpu().numpy(), wraps), fields.device)
-    with serial_torch(), torch.no_grad():
-        return _calibrated(cascade, levels, noise)
+    return _calibrated(cascade, levels, noise)
 
 
 def _calibrated(cascade: Cascade, levels: list[_Pairs], noise: Noise) -> Cascade:
