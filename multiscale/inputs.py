@@ -258,7 +258,7 @@ class Given:
         levels = sigma.detach() if isinstance(sigma, Tensor) else torch.tensor(np.array(sigma, float))
         if levels.numel() not in (1, len(self.fields)) or not ((levels >= 0) & levels.isfinite()).all():
             raise ValueError(
-                f"sigma must be finite and not negative: one number, or one for each of {len(self.fields)} fields"
+                f"sigma must be positive or zero, and finite: one number, or one for each of {len(self.fields)} fields"
             )
         return levels.to(self.fields).flatten().expand(len(self.fields))
 

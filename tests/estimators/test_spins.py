@@ -65,7 +65,6 @@ def test_the_lattice_is_recovered_exactly():
         (np.c_[SPINS, SPINS[:, 3]], r"\(3, 12\) always agree"),
         (np.c_[SPINS, np.ones(8000)], "never change"),
         (np.r_[SPINS[:5], -SPINS[:5]], "too few"),
-        (np.r_[SPINS[:9], -SPINS[9:18]], "without bound"),
         (2 * SPINS, "must all be"),
     ],
 )
@@ -96,3 +95,8 @@ def test_an_rbm_learns_and_its_likelihood_is_that_of_enumeration(units):
     assert abs(value - exact) < 3 * error < 0.05
     assert estimators.kl_divergence(LAW, np.exp(logs)) < 0.05
     assert np.allclose(machine.sample(4000, 50, 0).mean(0), np.exp(logs) @ STATES, atol=0.06)
+
+
+def test_a_dense_fit_of_many_sites_is_not_biased():
+    couplings = estimators.inverse_ising(ms.fields.ising(3000, 16, 3.0, seed=0)).couplings
+    assert couplings[ms.fields.lattice_couplings(16).nonzero()].mean() == pytest.approx(1 / 3, rel=0.02)

@@ -71,4 +71,4 @@ def test_masked_fields_are_compared_on_a_box_that_is_clear():
     hidden[:, 5:, :30] = False
     hidden[0, 8, 14] = True
     report = ms.compare(x, np.ma.array(np.where(hidden, np.nan, x), mask=hidden))
-    assert report.real["mean"].value == pytest.approx(x[:, 9:, :30].mean())
+    assert report.rows == ms.compare(x, x[:, 9:, :30]).rows

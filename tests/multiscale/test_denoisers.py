@@ -219,7 +219,7 @@ def test_c_alpha_backgrounds_have_their_holder_exponent():
     [
         ((np.where(np.arange(4096).reshape(64, 64) == 130, np.nan, 0), 1), r"1 NaN.*\(2, 2\)"),
         ((np.zeros((64, 64, 3)), 1), "channel_axis"),
-        ((CLEAN, -1), "not negative"),
+        ((CLEAN, -1), "must be positive"),
         ((CLEAN, [1, 2]), "each of 3"),
         ((CLEAN, 1, "bm3d"), "method must be"),
         ((CLEAN, 1, Threshold), "method must be"),
