@@ -112,7 +112,8 @@ class _Autoencoder(nn.Module):
         super().__init__()
         self.shape, self.active = first.shape, active
         # Flat, so that Adam moves them: orthogonalised steps would tie the atoms to each other.
-        self.encoder, self.decoder = nn.Parameter(first.flatten() / active), nn.Parameter(first.flatten().clone())
+        self.encoder = nn.Parameter(first.flatten() / active)
+        self.decoder = nn.Parameter(first.flatten().clone())
 
     @property
     def atoms(self) -> Tensor:

@@ -35,7 +35,8 @@ class _Machine(nn.Module):
         self.register_buffer("chains", spins[noise.host.integers(len(spins), size=batch)])
         # Flat, so that Adam moves them: orthogonalised steps would blow the chains' noise up to full size.
         self.flat = nn.Parameter(0.1 / spins.shape[1] ** 0.5 * noise.normal(spins.new_empty(spins.shape[1] * hidden)))
-        self.visible, self.hidden = nn.Parameter((0.99 * self.mean).atanh()), nn.Parameter(spins.new_zeros(hidden))
+        self.visible = nn.Parameter((0.99 * self.mean).atanh())
+        self.hidden = nn.Parameter(spins.new_zeros(hidden))
 
     def activations(self, v: Tensor) -> Tensor:
         return (v - self.mean) @ self.flat.view(len(self.mean), -1) + self.hidden

@@ -33,7 +33,10 @@ class ScoreStatistics(NamedTuple):
 
     def solve(self, family: Family, prior: Prior | None = None) -> Fit:
         """θ = E[∇Φ ∇Φᵀ]⁻¹ E[ΔΦ], or the best that the family allows, with its sandwich covariance."""
-        gram, laplacian, groups, strength = self.gram.sum(0), self.laplacian.sum(0), len(self.gram), None
+        gram = self.gram.sum(0)
+        laplacian = self.laplacian.sum(0)
+        groups = len(self.gram)
+        strength = None
         if prior is None:
             bread = inverse(gram, family.ridge)
             theta = bread @ laplacian

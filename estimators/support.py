@@ -60,7 +60,8 @@ def _on_line(features: Callable[[Tensor], Tensor], moments: Tensor, ends: np.nda
     for power in sorted(range(-30, 40), key=lambda power: abs(power - 4)) if open_ends.any() else [0]:
         low, high = np.where(open_ends, centre + np.sign(ends) * 2.0**power, ends)
         points = moments.new_tensor(low + (high - low) * unit).view(-1, *event)
-        values, volumes = features(points).double(), np.tile(weights, _PANELS) * (high - low) / (2 * _PANELS)
+        values = features(points).double()
+        volumes = np.tile(weights, _PANELS) * (high - low) / (2 * _PANELS)
         if ((values.amin(0) < moments) & (moments < values.amax(0))).all():
             fit = _newton(values, moments.new_tensor(volumes).log(), moments, points)
             resolved = fit is not None and fit.probabilities.max() < 0.1

@@ -83,7 +83,8 @@ def train(
             distributed.broadcast(parameter.detach(), 0)
     low = options.get("bfloat16")
     precision = torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device) if low is None else low)
-    first, every = int(history[-1][0]) if history else 0, min(max(steps // _REPORTS, 1), _LONGEST_REPORT)
+    first = int(history[-1][0]) if history else 0
+    every = min(max(steps // _REPORTS, 1), _LONGEST_REPORT)
     with threaded_torch(), progress_bar(steps, "training", False if rank else options.get("progress")) as bar:
         bar.update(first)
         for start in range(first, steps, every):
@@ -172,10 +173,8 @@ def _resume(
             "network": shapes != {name: value.shape for name, value in network.state_dict().items()},
         }
         if not any(differences.values()):
-            trial, untouched = (
-                {name: torch.tensor(arrays[f"network/{name}"]) for name in shapes},
-                deepcopy(network.state_dict()),
-            )
+            trial = {name: torch.tensor(arrays[f"network/{name}"]) for name in shapes}
+            untouched = deepcopy(network.state_dict())
             network.load_state_dict(trial)
             differences["loss or data"] = not np.isclose(header["signature"], _signature(network, loss), 1e-4, 1e-6)
             network.load_state_dict(untouched if differences["loss or data"] else trial)

@@ -29,7 +29,8 @@ def main() -> None:
         "disc": (ms.fields.discs(count, SIZE, seed), ms.fields.disc(SIZE, **DISC)),
     }
     figure = Figure(figsize=(15, 5.4), layout="constrained")
-    rows, noise = figure.subplots(3, SHOWN + 2), SIGMA * np.random.default_rng(seed).standard_normal((SIZE, SIZE))
+    rows = figure.subplots(3, SHOWN + 2)
+    noise = SIGMA * np.random.default_rng(seed).standard_normal((SIZE, SIZE))
 
     def show(axis, vector: np.ndarray, title: str) -> None:
         axis.imshow(vector, "RdBu_r", vmin=-np.abs(vector).max(), vmax=np.abs(vector).max())

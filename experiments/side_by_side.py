@@ -30,10 +30,8 @@ def main() -> None:
     for terms in ("local", "scattering"):
         sets[f"{terms} terms"] = ms.fit(training, terms=terms, seed=seed).sample(count, seed=seed)
 
-    figure, limits = (
-        Figure(figsize=(12, 3.3), layout="constrained"),
-        np.quantile(np.ma.compressed(real), (0.001, 0.999)),
-    )
+    figure = Figure(figsize=(12, 3.3), layout="constrained")
+    limits = np.quantile(np.ma.compressed(real), (0.001, 0.999))
     print(f"{'':18}" + "".join(f"{name:>25}" for name in STATISTICS))
     for axis, (label, fields) in zip(figure.subplots(1, len(sets)), sets.items(), strict=True):
         show_field(axis, fields[0], label, limits)

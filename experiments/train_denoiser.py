@@ -31,7 +31,8 @@ def patterned(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
         field = gaussian_filter(random.standard_normal(image.shape), width, mode="wrap")
         return field / field.std()
 
-    (row, column), (rows, columns) = random.integers(np.subtract(image.shape, 12)), random.integers(3, 11, 2)
+    row, column = random.integers(np.subtract(image.shape, 12))
+    rows, columns = random.integers(3, 11, 2)
     patch = image[row : row + rows, column : column + (columns if random.random() < 0.4 else 1)]
     turned = np.tensordot(np.linalg.qr(random.standard_normal((2, 2))).Q, np.indices(image.shape), 1)
     places = random.uniform(0.7, 1.1) * turned + random.uniform(0, 6) * np.array([smooth(20), smooth(20)])
@@ -46,7 +47,8 @@ def main() -> None:
     parser.add_argument("--key", help="which array, in a file that holds several")
     parser.add_argument("--device", default="cpu")
     arguments = runs.parse(parser)
-    images, random = ms.read_fields(arguments.images, arguments.key), np.random.default_rng(arguments.seed)
+    images = ms.read_fields(arguments.images, arguments.key)
+    random = np.random.default_rng(arguments.seed)
     common = {"device": arguments.device, "seed": arguments.seed, "progress": True}
     denoiser = ms.train_denoiser(
         images,

@@ -63,7 +63,9 @@ def unmasked(values: Any, ndim: int) -> Any:
     if not np.ma.is_masked(values):
         return values
     check_ndim(values.shape, ndim)
-    hidden, low, high = values.mask.reshape(-1, *values.shape[-ndim:]).any(0), [0] * ndim, list(values.shape[-ndim:])
+    hidden = values.mask.reshape(-1, *values.shape[-ndim:]).any(0)
+    low = [0] * ndim
+    high = list(values.shape[-ndim:])
     while (box := hidden[tuple(map(slice, low, high))]).any():
         if min(box.shape) <= _SMALLEST_BOX:
             raise ValueError("the mask leaves no box large enough: fill its holes with model.inpaint first")

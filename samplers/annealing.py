@@ -71,10 +71,8 @@ def annealed_importance(
     with torch.no_grad(), progress_bar(stages, "annealing", progress) as bar:
         if isinstance(target, BinaryField):
             z = x.new_tensor(noise.host.choice([-1, 1], (count, *x.shape[1:])))
-            log_z, path = (
-                target.sites * math.log(2),
-                lambda share: target.tempered(torch.tensor(share, dtype=torch.float64)),
-            )
+            log_z = target.sites * math.log(2)
+            path = partial(_cooled, target)
         else:
             whitened, log_z, kernel = _reference(target, x, kernel, noise)
             z, position = noise.normal(whitened.origin.expand(count, *x.shape[1:])), whitened.position
@@ -83,6 +81,10 @@ def annealed_importance(
             z, log_weights = latest
             bar.update()
     return weighted(like(position(z), start), log_weights + log_z, "add stages")
+
+
+def _cooled(field: BinaryField, share: float) -> Energy:
+    return field.tempered(torch.tensor(share, dtype=torch.float64))
 
 
 def _reference(energy: Energy, start: Tensor, kernel: Kernel, noise: Noise) -> tuple[Whitened, float, Kernel]:
@@ -96,7 +98,8 @@ def _reference(energy: Energy, start: Tensor, kernel: Kernel, noise: Noise) -> t
     (scale, mean), size, mixing = torch.std_mean(draws, 0), draws[0].numel(), None
     if not (scale > 0).all():
         raise ValueError("the pilot chains never moved in some coordinates: check the energy, or change the kernel")
-    flat, z = ((draws - mean) / scale).reshape(len(draws), -1), ((last - mean) / scale).reshape(len(last), -1)
+    flat = ((draws - mean) / scale).reshape(len(draws), -1)
+    z = ((last - mean) / scale).reshape(len(last), -1)
     if 1 < size <= len(draws) / _DRAWS_A_DIMENSION:
         mixing = torch.linalg.cholesky(flat.T.double().cov() + 1e-6 * torch.eye(size, device=flat.device)).to(flat)
         z = torch.linalg.solve_triangular(mixing.T, z, upper=True, left=False)

@@ -95,7 +95,8 @@ class MarkovChain:
     def period(self) -> int:
         """The greatest common divisor of the lengths of the cycles through recurrent states."""
         graph = self._graph[self._recurrent][:, self._recurrent]
-        depth, (sources, targets) = csgraph.shortest_path(graph, unweighted=True, indices=0), graph.nonzero()
+        depth = csgraph.shortest_path(graph, unweighted=True, indices=0)
+        sources, targets = graph.nonzero()
         return int(np.gcd.reduce((depth[sources] + 1 - depth[targets]).astype(int)))
 
     @property

@@ -83,7 +83,8 @@ class InverseTransform:
         (low, high), function = map(float, support), as_energy(energy)
         if not low < high:
             raise ValueError(f"the support must be a range (low, high), not {support}")
-        edges, reach = np.linspace(0, 1, _CELLS + 1), np.r_[0, np.geomspace(_NEAREST, _FARTHEST, _CELLS)]
+        edges = np.linspace(0, 1, _CELLS + 1)
+        reach = np.r_[0, np.geomspace(_NEAREST, _FARTHEST, _CELLS)]
         if np.isfinite([low, high]).all():
             edges = low + (high - low) * edges
         else:

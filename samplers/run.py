@@ -137,10 +137,8 @@ def _run(
     first = observed()
     if store and first.is_cpu:
         require_memory(draws * first.nbytes, f"storing {draws} draws (store=False keeps running statistics)")
-    kept, running = (
-        first.new_empty(len(first), draws if store else 1, *first.shape[1:]),
-        None if store else Running.empty(first, draws),
-    )
+    kept = first.new_empty(len(first), draws if store else 1, *first.shape[1:])
+    running = None if store else Running.empty(first, draws)
     acceptance, swaps = state.value.new_zeros(len(first)), None
     invalid, divergences = (torch.zeros_like(acceptance, dtype=torch.long) for _ in range(2))
     for step in range(-burn_in, draws * thin):

@@ -98,7 +98,9 @@ def inverse_ising(
     if method == "mean_field":
         (couplings, fields), errors = _mean_field(s), partial(_jackknife, s)
     else:
-        problem, graph, theta = PseudoLikelihood(s), torch.ones_like(s[0], dtype=torch.bool).expand(sites, sites), None
+        problem = PseudoLikelihood(s)
+        graph = torch.ones_like(s[0], dtype=torch.bool).expand(sites, sites)
+        theta = None
         if method == "boltzmann" and not sparse:
             _check_size(graph)
         agreement = (problem.covariance + problem.mean.outer(problem.mean)).abs() * (1 - problem.eye)
@@ -136,7 +138,8 @@ def _check_size(graph: Tensor) -> None:
 
 
 def _mean_field(spins: Tensor) -> tuple[Tensor, Tensor]:
-    mean, precision = spins.double().mean(0), inverse(torch.atleast_2d(spins.double().T.cov(correction=0)))
+    mean = spins.double().mean(0)
+    precision = inverse(torch.atleast_2d(spins.double().T.cov(correction=0)))
     couplings = precision.diagonal().diag() - precision
     return couplings, mean.atanh() - couplings @ mean
 

@@ -23,22 +23,23 @@ def _estimate(model: tuple, y: NDArray, smooth: bool) -> tuple:
     transition, process, observation, noise, mean, covariance = model
     steps, size = len(y), len(mean)
     means, covariances, log_likelihood = np.empty((steps, size)), np.empty((steps, size, size)), 0.0
-    pulls, informations, keeps = np.empty((steps, size)), np.empty((steps, size, size)), np.empty((steps, size, size))
+    pulls = np.empty((steps, size))
+    informations = np.empty((steps, size, size))
+    keeps = np.empty((steps, size, size))
     for t in range(steps):
         # A missing entry becomes an observation of nothing, with unit noise.
         seen = 1.0 - np.isnan(y[t])
-        rows, errors = observation * seen.reshape(-1, 1), noise * np.outer(seen, seen) + np.diag(1 - seen)
+        rows = observation * seen.reshape(-1, 1)
+        errors = noise * np.outer(seen, seen) + np.diag(1 - seen)
         innovation, spread = np.nan_to_num(y[t]) - rows @ mean, rows @ covariance @ rows.T + errors
         precision = np.linalg.inv(spread)
         log_likelihood -= (
             innovation @ precision @ innovation + np.linalg.slogdet(spread)[1] + seen.sum() * np.log(2 * np.pi)
         ) / 2
         gain = covariance @ rows.T @ precision
-        pulls[t], informations[t], keeps[t] = (
-            rows.T @ precision @ innovation,
-            rows.T @ precision @ rows,
-            np.eye(size) - gain @ rows,
-        )
+        pulls[t] = rows.T @ precision @ innovation
+        informations[t] = rows.T @ precision @ rows
+        keeps[t] = np.eye(size) - gain @ rows
         # Joseph's form stays symmetric and positive under rounding.
         means[t], covariances[t] = mean + gain @ innovation, keeps[t] @ covariance @ keeps[t].T + gain @ errors @ gain.T
         mean, covariance = transition @ means[t], transition @ covariances[t] @ transition.T + process

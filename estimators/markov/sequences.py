@@ -63,7 +63,8 @@ def transition_matrix(sequences: Any, states: int | None = None, pseudocount: fl
     data = Sequences(sequences)
     if not pseudocount >= 0 or not 0 < (MOST_SYMBOLS if states is None else states) <= MOST_SYMBOLS:
         raise ValueError(f"need pseudocount ≥ 0 and 1 to {MOST_SYMBOLS} states, not {pseudocount} and {states}")
-    path, later = as_symbols(data.observations, states or MOST_SYMBOLS), np.flatnonzero(data.forest.parents >= 0)
+    path = as_symbols(data.observations, states or MOST_SYMBOLS)
+    later = np.flatnonzero(data.forest.parents >= 0)
     states = states or path.max() + 1
     counts = np.bincount(path[later - 1] * states + path[later], minlength=states**2).reshape(states, states)
     if not (totals := (counts + pseudocount).sum(1, keepdims=True)).all():

@@ -56,15 +56,13 @@ def field_calls(random: np.random.Generator, large: bool, folder: Path) -> dict:
 
 def sampler_calls(random: np.random.Generator, large: bool, folder: Path) -> dict:
     count, size = (2_000_000, 60) if large else (3000, 3)
-    start, states, draws = random.normal(size=(8, size)), 20 * size, random.normal(size=(8, 50 * size, size))
-    chain, mixture = (
-        samplers.MarkovChain(random.dirichlet(np.ones(states), states)),
-        samplers.GaussianMixture([1, 2], [-2, 2]),
-    )
-    lattice, law = (
-        samplers.BinaryField(fields.lattice_couplings(2 * size) / 3),
-        samplers.InverseTransform.from_energy(mixture),
-    )
+    start = random.normal(size=(8, size))
+    states = 20 * size
+    draws = random.normal(size=(8, 50 * size, size))
+    chain = samplers.MarkovChain(random.dirichlet(np.ones(states), states))
+    mixture = samplers.GaussianMixture([1, 2], [-2, 2])
+    lattice = samplers.BinaryField(fields.lattice_couplings(2 * size) / 3)
+    law = samplers.InverseTransform.from_energy(mixture)
     spins, many = np.ones((8, 2 * size, 2 * size)), f"{count:,}"
     return {
         "Tempering, 200 steps": (
@@ -90,12 +88,12 @@ def sampler_calls(random: np.random.Generator, large: bool, folder: Path) -> dic
 
 def estimator_calls(random: np.random.Generator, large: bool, folder: Path) -> dict:
     count, size = (20_000, 12) if large else (500, 2)
-    x, wide, eye = random.normal(size=(count, size)), random.normal(size=(count, 16 * size)), np.eye(size)
-    narrow, wider, space = (
-        f"{count:,} × {size}",
-        f"{count:,} × {16 * size}",
-        es.StateSpace(eye / 2, eye, eye, eye, x[0], eye),
-    )
+    x = random.normal(size=(count, size))
+    wide = random.normal(size=(count, 16 * size))
+    eye = np.eye(size)
+    narrow = f"{count:,} × {size}"
+    wider = f"{count:,} × {16 * size}"
+    space = es.StateSpace(eye / 2, eye, eye, eye, x[0], eye)
     return {
         "score_matching": (narrow, lambda: es.score_matching(moments, x)),
         "score_matching, L1": (narrow, lambda: es.score_matching(moments, x, prior=es.L1())),

@@ -68,7 +68,9 @@ def run(seed: int) -> str:
         (pyro,) = rates(pyro_nuts, target, starts, seed)
         for chains in (4, 64):
             job = target, starts[:chains], seed
-            (default,), (nuts,), (cold, warm) = rates(ours, *job), rates(ours, *job, True), rates(numpyro_nuts, *job)
+            (default,) = rates(ours, *job)
+            (nuts,) = rates(ours, *job, True)
+            cold, warm = rates(numpyro_nuts, *job)
             speeds = (f"{rate:,.0f}" for rate in (default, nuts, cold, pyro))
             rows.append(
                 [

@@ -37,7 +37,8 @@ PEERS = {
 
 
 def run(seed: int, folder: Path) -> str:
-    images, random = [ms.read_fields(file) for file in sorted(folder.glob("*.png"))], np.random.default_rng(seed)
+    images = [ms.read_fields(file) for file in sorted(folder.glob("*.png"))]
+    random = np.random.default_rng(seed)
     noises = [random.standard_normal(image.shape) for image in images]
 
     def score(denoiser, sigma: float, told: bool = True) -> tuple[float, float]:

@@ -14,10 +14,8 @@ STEPS = 10
 
 
 def ising_rows(seed: int, size: int, count: int) -> list[list[str]]:
-    spins, lattice = (
-        ms.fields.ising(count, size, 3.0, seed=seed).reshape(count, -1),
-        ms.fields.lattice_couplings(size).toarray() > 0,
-    )
+    spins = ms.fields.ising(count, size, 3.0, seed=seed).reshape(count, -1)
+    lattice = ms.fields.lattice_couplings(size).toarray() > 0
 
     def site_by_site(**settings) -> None:
         for site in range(size**2):
@@ -60,7 +58,8 @@ def markov_row(seed: int, kind: str, count: int, length: int, states: int) -> li
     def ours() -> float:
         return estimators.fit_hidden_markov(data, model, iterations=STEPS, tolerance=0).log_likelihoods[-1]
 
-    mine, best = best_time(ours), min(best_time(lambda name=name: theirs(name), 1) for name in ("scaling", "log"))
+    mine = best_time(ours)
+    best = min(best_time(lambda name=name: theirs(name), 1) for name in ("scaling", "log"))
     result = f"log-likelihoods agree to {max(abs(ours() / theirs('scaling') - 1), 1e-16):.0e}"
     name = f"{STEPS} EM steps, {count} × {length:,}, {states} {kind} states"
     return [name, duration(mine), duration(best), f"{best / mine:.1f}×", result]

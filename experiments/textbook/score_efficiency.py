@@ -19,7 +19,9 @@ def features(x: torch.Tensor) -> torch.Tensor:
 
 
 arguments = start(__file__, __doc__)
-random, repeats, barriers = np.random.default_rng(arguments.seed), 4 if arguments.quick else 300, (0.5, 1, 2, 3, 4, 5)
+random = np.random.default_rng(arguments.seed)
+repeats = 4 if arguments.quick else 300
+barriers = (0.5, 1, 2, 3, 4, 5)
 ratios = {"score matching": [], "maximum likelihood": []}
 for barrier in barriers:
     law = samplers.InverseTransform.from_energy(lambda x, b=barrier: 4 * b * features(x)[:, 0], (-5, 5))

@@ -21,7 +21,8 @@ for column, distance in zip(figure.subplots(len(KERNELS), 2, sharex=True).T, (4,
         chains = samplers.sample(
             target, np.tile(target.means[0], (16, 1)), draws, draws // 4 + 20, kernel=kernel, seed=arguments.seed
         )
-        left, label = (chains.draws[..., 0] < 0).mean(1), f"{type(kernel).__name__}, modes {distance} apart"
+        left = (chains.draws[..., 0] < 0).mean(1)
+        label = f"{type(kernel).__name__}, modes {distance} apart"
         show(f"{label}: share on the left", left.mean(), exact, left.std() / len(left) ** 0.5)
         axis.plot(chains.draws[0, :500, 0], linewidth=0.6)
         axis.set(title=label, ylim=(-distance / 2 - 4, distance / 2 + 4))

@@ -72,7 +72,8 @@ def _moment_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDA
     shape, blocks = fields.shape, _blocks(fields.count, fields.shape)
     axes, means = tuple(range(-len(shape), 0)), partial(_means, blocks)
     radius = wavenumbers(shape, half=True) if periodic else wavenumbers(tuple(2 * n for n in shape))[*map(slice, shape)]
-    windows, bins = octave_windows(radius, gauge.octaves), (len(gauge.edges) - 1, (gauge.edges[0], gauge.edges[-1]))
+    windows = octave_windows(radius, gauge.octaves)
+    bins = (len(gauge.edges) - 1, (gauge.edges[0], gauge.edges[-1]))
 
     def measure(rows: slice) -> dict[str, NDArray]:
         x = gauge.standardised(fields.read(rows))
@@ -93,7 +94,8 @@ def _moment_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDA
 def _shape_means(fields: Fields, gauge: Gauge, periodic: bool) -> dict[str, NDArray]:
     """Over a part of the fields, since these cost far more."""
     sample = fields.spread(SHAPE_VALUES)
-    means, rim = partial(_means, _blocks(len(sample), fields.shape)), [0 if periodic else n // 8 for n in fields.shape]
+    means = partial(_means, _blocks(len(sample), fields.shape))
+    rim = [0 if periodic else n // 8 for n in fields.shape]
     padded = tuple(n + 2 * r for n, r in zip(fields.shape, rim, strict=True))
     inside = [slice(r, r + n) for n, r in zip(fields.shape, rim, strict=True)]
     windows = octave_windows(wavenumbers(padded), max(2, gauge.octaves - 2))

@@ -102,7 +102,9 @@ def compare_denoisers(
     if not (methods and peak and peak > 0 and (levels > 0).all()):
         raise ValueError("need a denoiser, clean fields that vary (or a positive peak), and positive sigmas")
     last, random = None if channel_axis is None else -1, Noise(seed).host
-    scores, seconds, examples = np.full((2, len(methods), len(levels), len(images)), np.nan), np.zeros(len(methods)), []
+    scores = np.full((2, len(methods), len(levels), len(images)), np.nan)
+    seconds = np.zeros(len(methods))
+    examples = []
     with progress_bar(scores[0].size, "denoising", progress) as bar:
         for level, index in np.ndindex(scores.shape[2:]):
             image, told = images[index], None if blind else levels[level]

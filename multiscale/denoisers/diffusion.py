@@ -44,7 +44,8 @@ class DiffusionDenoiser(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.network, generator = Network(architecture, ndim, channels + context, channels, seed), torch.Generator()
+        self.network = Network(architecture, ndim, channels + context, channels, seed)
+        generator = torch.Generator()
         inputs = torch.randn(1 + labels, 2 * len(_FREQUENCIES), _EMBEDDING, generator=generator.manual_seed(seed))
         self.embedding = nn.Parameter(torch.cat([inputs[:-1] / 20, inputs[-1:] / 2]))  # The last is common to all.
         self.modulation = nn.Parameter(torch.zeros(self.network.blocks, _EMBEDDING, 2 * max(architecture.widths)))

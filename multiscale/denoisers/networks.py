@@ -115,7 +115,8 @@ class Network(nn.Module):
                 return nn.ModuleList(layer(width, width, gain=2) for _ in range(2 * architecture.blocks))
             return nn.ModuleList(_Block(ndim, width, generator) for _ in range(architecture.blocks))
 
-        self.head, self.tail = layer(inputs * cell, widths[0]), layer(widths[0], outputs * cell, gain=0.01)
+        self.head = layer(inputs * cell, widths[0])
+        self.tail = layer(widths[0], outputs * cell, gain=0.01)
         self.encoders, self.decoders = (nn.ModuleList(map(stage, levels)) for levels in (widths, widths[:-1]))
         self.downs = nn.ModuleList(layer(fine * 2**ndim, coarse, 1) for fine, coarse in pairs)
         self.ups = nn.ModuleList(layer(coarse, fine * 2**ndim, 1, 0.25) for fine, coarse in pairs)

@@ -100,7 +100,8 @@ def gaussian_like(x: Any, count: int, ndim: int = 2, periodic: bool | None = Non
 
 def gaussian_score(spectrum: NDArray) -> Score:
     """The exact diffusion score of periodic Gaussian fields of mean zero, whose spectrum is even in k."""
-    axes, half = tuple(range(-spectrum.ndim, 0)), torch.tensor(spectrum[..., : spectrum.shape[-1] // 2 + 1])
+    axes = tuple(range(-spectrum.ndim, 0))
+    half = torch.tensor(spectrum[..., : spectrum.shape[-1] // 2 + 1])
 
     def score(x: torch.Tensor, t: float) -> torch.Tensor:
         variances = (np.exp(-2 * t) * half - np.expm1(-2 * t)).to(x)

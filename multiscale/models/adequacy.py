@@ -61,9 +61,7 @@ def reproduces(cascade: Cascade, fields: NDArray, known: NDArray, periodic: bool
                 return False
         if min(fields.shape[2:]) < 32:
             break
-        fields, drawn, known = (
-            halved(fields, ndim, periodic),
-            halved(drawn, ndim, periodic),
-            halved_mask(known, periodic),
-        )
+        fields = halved(fields, ndim, periodic)
+        drawn = halved(drawn, ndim, periodic)
+        known = halved_mask(known, periodic)
     return True

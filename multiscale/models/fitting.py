@@ -99,10 +99,8 @@ def fit(
         stages = Checkpoint(checkpoint, {"data": data, "options": choices}, noise, seed is not None)
         periodic = all(fields.wraps_around() for fields in channels) if periodic is None else bool(periodic)
         phases = [has_two_phases(sample, fields.moments) for sample, fields in zip(samples, channels, strict=True)]
-        wavelet, dither = (
-            wavelet or ("haar" if phases[0] else "db2" if ndim == 3 else "sym8" if family == "neural" else "sym4"),
-            int(noise.host.integers(2**32)),
-        )
+        wavelet = wavelet or ("haar" if phases[0] else "db2" if ndim == 3 else "sym8" if family == "neural" else "sym4")
+        dither = int(noise.host.integers(2**32))
         warps = Warps(
             tuple(fit_warp(f, s, warp and not two, dither) for f, s, two in zip(channels, samples, phases, strict=True))
         )
@@ -110,11 +108,9 @@ def fit(
         undecided = family == "auto" and method == "mle" and not phases[0]
         cascade = ladder = None
         if family == "neural":
-            examples, method, path = (
-                torch.from_numpy(_in_memory(level)[0][:, 0]).to(device),
-                "score",
-                stages.network_path,
-            )
+            examples = torch.from_numpy(_in_memory(level)[0][:, 0]).to(device)
+            method = "score"
+            path = stages.network_path
             cascade = fit_neural_cascade(examples, wavelet, periodic, steps, noise, checkpoint=path, progress=progress)
         elif len(channels) == 1:
             patience = _PATIENCE if undecided or needs_ladder else None

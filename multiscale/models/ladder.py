@@ -128,10 +128,8 @@ def with_edges(fields: NDArray, known: NDArray, periodic: bool, device: torch.de
         inside = np.zeros_like(known)
         inside[(slice(None),) * 2 + (slice(_EDGE, -_EDGE),) * (fields.ndim - 2)] = 1
         rim = [(_MIRROR, next_fast_len(n + 2 * _MIRROR, real=True) - n - _MIRROR) for n in fields.shape[2:]]
-        fields, known = (
-            np.pad(fields, [(0, 0), (0, 0), *rim], "symmetric"),
-            np.pad(known * inside, [(0, 0), (0, 0), *rim]),
-        )
+        fields = np.pad(fields, [(0, 0), (0, 0), *rim], "symmetric")
+        known = np.pad(known * inside, [(0, 0), (0, 0), *rim])
     return torch.from_numpy(fields).to(device), torch.from_numpy(known).to(device)
 
 

@@ -212,7 +212,8 @@ class Model:
         if self.ladder:
             grid = self._torus_shape(given.shape)
             with serial_torch(), torch.no_grad():
-                energy, (log_z, spread) = self._prior(grid, True).energy, self.ladder.log_normaliser(grid, Noise(seed))
+                energy = self._prior(grid, True).energy
+                log_z, spread = self.ladder.log_normaliser(grid, Noise(seed))
 
             def surprise(y: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
                 return energy(y) + log_z, spread

@@ -69,7 +69,7 @@ def fit_neural_cascade(
     if not levels:
         raise ValueError(
             f"{count} fields of shape {tuple(fields.shape[1:])} are too few or too small for a network: "
-            "add fields, or use terms='auto'"
+            "add fields, pass wavelet='haar', which loses less at edges, or use terms='auto'"
         )
     parts, ndim = [_linear_part(pairs, noise) for pairs in levels], fields.ndim - 1
     draws = [_windows(pairs, part) for pairs, part in zip(levels, parts, strict=True)]
@@ -166,7 +166,8 @@ def _windows(pairs: _Pairs, part: LinearPart) -> Callable[[Noise], tuple[Tensor,
     inside = trailing(slice(margin, side - margin) for side in space)
     both = torch.cat([(pairs.details - linear) / part.spread, context], 1)[inside]
     sides = [min(side, _WINDOW_SIDES[ndim - 1]) for side in both.shape[2:]]
-    whole, batch = pairs.periodic and tuple(sides) == space, int(np.clip(_BATCH_POSITIONS // prod(sides), 1, 256))
+    whole = pairs.periodic and tuple(sides) == space
+    batch = int(np.clip(_BATCH_POSITIONS // prod(sides), 1, 256))
     if pairs.periodic and not whole:
         both = wrapped(both, [(0, side - 1) for side in sides])
     for axis, side in enumerate(sides, 2):
@@ -176,10 +177,8 @@ def _windows(pairs: _Pairs, part: LinearPart) -> Callable[[Noise], tuple[Tensor,
 
     def draw(noise: Noise) -> tuple[Tensor, Condition]:
         variant = noise.host.integers(2 ** (ndim + 1)) * (noise.host.random() > _PLAIN_SHARE)
-        (transposed, mirror), corners = (
-            divmod(int(variant), 2**ndim),
-            noise.host.integers(windows.shape[: ndim + 1], size=(batch, ndim + 1)),
-        )
+        transposed, mirror = divmod(int(variant), 2**ndim)
+        corners = noise.host.integers(windows.shape[: ndim + 1], size=(batch, ndim + 1))
         corners[:, 0] += (mirror - corners[:, 0] // pairs.count % 2**ndim) * pairs.count
         drawn = windows[*corners.T]
         drawn = drawn[:, exchanged].permute(0, 1, *range(ndim + 1, 1, -1)) if transposed else drawn

@@ -70,7 +70,8 @@ class NeuralScale:
         # A field that is cut into tiles wraps around by a margin, since no tile does.
         margin = reach * (self.periodic and coarse[0].numel() > _TILE_POSITIONS and min(coarse.shape[1:]) >= reach)
         tile = _TILE_POSITIONS if margin or not self.periodic else max(_TILE_POSITIONS, coarse[0].numel())
-        told, inside = labels(self.level, 0, ndim), [slice(margin, margin + side) for side in coarse.shape[1:]]
+        told = labels(self.level, 0, ndim)
+        inside = [slice(margin, margin + side) for side in coarse.shape[1:]]
 
         def denoise(y: Tensor, sigma: float) -> Tensor:
             def in_tile(both: Tensor) -> Tensor:

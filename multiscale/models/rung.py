@@ -173,7 +173,8 @@ class Chains:
     def sound(self) -> Tensor:
         """For each chain, whether it has neither overheated nor left the range of the data."""
         assert self.momentum is not None
-        heat, astray = self.momentum.flatten(1).square().mean(1), self.energy.excess(self.fields).flatten(1).abs()
+        heat = self.momentum.flatten(1).square().mean(1)
+        astray = self.energy.excess(self.fields).flatten(1).abs()
         return (heat < BOILING + 8 / astray.shape[1] ** 0.5) & (astray.amax(1) < _ASTRAY)
 
     def outliers(self) -> Tensor:

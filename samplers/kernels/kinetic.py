@@ -81,7 +81,9 @@ class KineticLangevin(Kernel):
                 x, momentum = _baoab(x, momentum, energy.gradient(x), noise.normal(x), rates)
             return x, momentum
         x = x.clone(memory_format=torch.contiguous_format)
-        flat, kick, gradient = x.numpy().ravel(), np.empty_like(x.numpy().ravel()), energy.gradient_at(x)
+        flat = x.numpy().ravel()
+        kick = np.empty_like(x.numpy().ravel())
+        gradient = energy.gradient_at(x)
         flat_momentum = momentum.numpy().ravel()
         for numbers in np.array(schedule, flat.dtype):
             noise.fill_normal(kick)

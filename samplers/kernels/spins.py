@@ -92,10 +92,8 @@ class _SpinKernel(Kernel):
             raise TypeError(f"{type(self).__name__} needs a samplers.BinaryField as its energy")
         x, matrix, counter = state.position, energy.couplings, int(noise.host.integers(2**62))
         spins, out, betas = energy.spins(x), np.empty((len(x), 2)), energy.beta * np.ones(len(x))
-        graph, size = (
-            (matrix.indptr, matrix.indices, matrix.data, energy.fields),
-            1 + _JOB_BONDS // (matrix.nnz + energy.sites),
-        )
+        graph = (matrix.indptr, matrix.indices, matrix.data, energy.fields)
+        size = 1 + _JOB_BONDS // (matrix.nnz + energy.sites)
 
         def sweep(first: int) -> None:
             rows = slice(first, first + size)

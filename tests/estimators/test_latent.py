@@ -12,20 +12,16 @@ from estimators.markov.forest import Forest, HiddenForest
 
 RANDOM = np.random.default_rng(0)
 INITIAL, TRANSITIONS = np.array([0.5, 0.2, 0.3]), np.array([[0.8, 0.2, 0], [0.1, 0.7, 0.2], [0.2, 0.1, 0.7]])
-GAUSSIAN, SYMBOLS = (
-    Gaussian([[0, 0], [2, 1], [-1, 3]], [[1, 0.5], [0.3, 1], [1, 1]]),
-    Categorical(RANDOM.dirichlet(np.ones(4), 3)),
-)
+GAUSSIAN = Gaussian([[0, 0], [2, 1], [-1, 3]], [[1, 0.5], [0.3, 1], [1, 1]])
+SYMBOLS = Categorical(RANDOM.dirichlet(np.ones(4), 3))
 
 
 @pytest.mark.parametrize("law", [GAUSSIAN, SYMBOLS], ids=["gaussian", "categorical"])
 def test_results_equal_hmmlearn(law):
     model, lengths = HiddenMarkov(INITIAL, TRANSITIONS, law), [1, 7, 40, 9000, 300]
     sequences = [model.sample(1, length, length)[0][0] for length in lengths]
-    joined, settings = (
-        np.concatenate(sequences).reshape(sum(lengths), -1),
-        {"n_iter": 5, "tol": -np.inf, "init_params": ""},
-    )
+    joined = np.concatenate(sequences).reshape(sum(lengths), -1)
+    settings = {"n_iter": 5, "tol": -np.inf, "init_params": ""}
     if law is GAUSSIAN:
         peer = hmmlearn.hmm.GaussianHMM(3, covars_prior=0, **settings)
         peer.means_, peer.covars_ = law.means, law.variances
@@ -80,12 +76,10 @@ def test_transitions_are_counted_within_each_sequence():
 
 
 def test_the_kalman_filter_and_smoother_equal_gaussian_conditioning():
-    a, q, c, r = (
-        np.array([[0.9, 0.3], [0, 0.8]]),
-        np.diag([0.0, 0.5]),
-        RANDOM.normal(size=(2, 2)),
-        np.array([[1, 0.4], [0.4, 0.5]]),
-    )
+    a = np.array([[0.9, 0.3], [0, 0.8]])
+    q = np.diag([0.0, 0.5])
+    c = RANDOM.normal(size=(2, 2))
+    r = np.array([[1, 0.4], [0.4, 0.5]])
     y, model = RANDOM.normal(size=(5, 2)), estimators.StateSpace(a, q, c, r, [1, -1], np.eye(2))
     y[1], y[3, 0] = np.nan, np.nan
     spread = np.block([[np.linalg.matrix_power(a, max(t - s, 0)) * (t >= s) for s in range(5)] for t in range(5)])

@@ -88,10 +88,8 @@ def test_the_graph_of_a_gaussian_chain(count):
 def test_an_rbm_learns_and_its_likelihood_is_that_of_enumeration(units):
     machine = estimators.fit_rbm(SPINS, 10, units, steps=600, seed=0)
     logs = scipy.special.log_softmax(-machine.free_energy(STATES))
-    exact, (value, error) = (
-        logs[(SPINS > 0) @ 2 ** np.arange(SITES)[::-1]].mean(),
-        machine.log_likelihood(SPINS, seed=0),
-    )
+    exact = logs[(SPINS > 0) @ 2 ** np.arange(SITES)[::-1]].mean()
+    value, error = machine.log_likelihood(SPINS, seed=0)
     assert abs(value - exact) < 3 * error < 0.05
     assert estimators.kl_divergence(LAW, np.exp(logs)) < 0.05
     assert np.allclose(machine.sample(4000, 50, 0).mean(0), np.exp(logs) @ STATES, atol=0.06)

@@ -38,10 +38,8 @@ def test_the_transform_is_inverted_by_its_adjoint_and_keeps_energy(stack, space,
 @quick
 @given(stacks, spaces, wavelets, dtypes)
 def test_the_compiled_step_equals_its_definition(stack, space, wavelet, dtype):
-    x, rest = (
-        torch.from_numpy(normal((*stack, *(2 * side for side in space)), dtype)),
-        (orthonormal_filters(wavelet), len(space)),
-    )
+    x = torch.from_numpy(normal((*stack, *(2 * side for side in space)), dtype))
+    rest = (orthonormal_filters(wavelet), len(space))
     parts = split(x, *rest)
     assert all(torch.allclose(a, b, atol=1e-5) for a, b in zip(parts, step.split_by_definition(x, *rest), strict=True))
     assert torch.allclose(merge(*parts, *rest), step.merge_by_definition(*parts, *rest), atol=1e-5)

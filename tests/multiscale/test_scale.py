@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import dask.array
 import distributed
@@ -58,6 +59,14 @@ def test_a_process_pool_gives_the_same_model_and_samples():
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         assert same(ms.fit(FIELDS[:40], terms="local", seed=0, executor=pool), expected)
         assert np.array_equal(expected.sample(300, seed=0, executor=pool), expected.sample(300, seed=0))
+
+
+@pytest.mark.parametrize("name", ["scattering", "neural"])
+def test_every_kind_of_model_travels_to_workers(name):
+    model = ms.load(Path(__file__).parents[1] / f"released/{name}.safetensors")
+    expected = model.sample(1, seed=0)
+    with ThreadPoolExecutor(1) as pool:
+        assert np.array_equal(model.sample(1, seed=0, executor=pool), expected)
 
 
 class Saboteur(Executor):
