@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Unpack
 
 import torch
@@ -16,18 +17,19 @@ from samplers.noise import Noise, Seed
 
 _HELD_OUT = 10  # One sample in this many.
 _MOST_HELD_OUT = 2000
+_MOST_COORDINATES = 4096
 
 
 @dataclass(frozen=True)
 class Flow:
     """A density with exact draws and an exact logarithm, in the data's units: a proposal for `samplers`.
 
-    `module` is the zuko flow of the standardised and flattened samples (x − mean) / scale.
+    `module` is the zuko flow of the flattened and whitened samples z, where x = mean + z·root.
     """
 
     module: nn.Module
     mean: Tensor
-    scale: Tensor
+    root: Tensor
     training: Training
     template: Any  # An empty array or tensor like the data.
 
@@ -36,8 +38,13 @@ class Flow:
         points = x if isinstance(x, Tensor) else as_floating(x)
         if points.shape[1:] != self.mean.shape:
             raise ValueError(f"the flow needs shape (n, *{tuple(self.mean.shape)}), not {tuple(points.shape)}")
-        standard = ((points.to(self.mean.device) - self.mean) / self.scale).reshape(len(points), -1).float()
-        return like(self.module().log_prob(standard).double() - self.scale.log().sum(), x)
+        inverse, log_volume = self._inverse
+        white = (points.to(self.mean.device) - self.mean).reshape(len(points), -1) @ inverse
+        return like(self.module().log_prob(white.float()).double() - log_volume, x)
+
+    @cached_property
+    def _inverse(self) -> tuple[Tensor, Tensor]:
+        return self.root.inverse(), self.root.slogdet().logabsdet
 
     def sample(self, count: int, seed: Seed = None) -> Any:
         """Draws (count, *event), of the data's type."""
@@ -52,7 +59,7 @@ class Flow:
 
     def _draw(self, count: int, generator: torch.Generator) -> Tensor:
         z = torch.randn(count, self.mean.numel(), generator=generator, device=generator.device)
-        return self.mean + self.scale * self.module().transform.inv(z).view(count, *self.mean.shape)
+        return self.mean + (self.module().transform.inv(z).double() @ self.root).view(count, *self.mean.shape)
 
 
 def fit_flow(
@@ -76,9 +83,13 @@ def fit_flow(
     x = torch.from_numpy(as_finite(data, "the data")).to(data.device if isinstance(data, Tensor) else "cpu")
     if not x.ndim or len(x) < _HELD_OUT or not (x.std(0) > 0).all():
         raise ValueError(f"a flow needs {_HELD_OUT} samples or more, in which every coordinate varies")
-    (scale, mean), noise = torch.std_mean(x, 0), Noise(seed)
-    standard = ((x - mean) / scale).reshape(len(x), -1).float()[noise.host.permutation(len(x))]
-    held_out, kept = standard.tensor_split([min(math.ceil(len(x) / _HELD_OUT), _MOST_HELD_OUT)])
+    if x[0].numel() > _MOST_COORDINATES:
+        raise ValueError(f"a flow takes at most {_MOST_COORDINATES} coordinates, not {x[0].numel()}")
+    mean, noise = x.mean(0), Noise(seed)
+    centred = (x - mean).reshape(len(x), -1)
+    root = _root(centred)
+    white = (centred @ root.inverse()).float()[noise.host.permutation(len(x))]
+    held_out, kept = white.tensor_split([min(math.ceil(len(x) / _HELD_OUT), _MOST_HELD_OUT)])
     with torch.random.fork_rng([]):  # Zuko draws its first weights from the global generator.
         torch.default_generator.manual_seed(int(noise.host.integers(2**62)))
         module = copy.deepcopy(flow) or zuko.flows.NSF(
@@ -99,4 +110,15 @@ def fit_flow(
     options = {"rate": 3e-3, "bfloat16": False, **options}
     training = train(module, lambda noise: surprise(*draw(noise)), steps, validate, seed, **options)
     module.load_state_dict(best or module.state_dict())
-    return Flow(module.requires_grad_(False), mean, scale, training, like(as_floating(data)[:0].clone(), data))
+    return Flow(module.requires_grad_(False), mean, root, training, like(as_floating(data)[:0].clone(), data))
+
+
+def _root(centred: Tensor) -> Tensor:
+    """A root of the covariance, so that the flow starts from the data's Gaussian, which couplings learn only slowly.
+
+    It is the symmetric root of the correlations, which keeps each coordinate as near itself as can be. They are shrunk
+    where samples are few.
+    """
+    (count, size), scale = centred.shape, centred.std(0)
+    values, vectors = torch.linalg.eigh(torch.atleast_2d((centred / scale).T.cov()))
+    return vectors * (values.clamp(min=0) + max((size / count) ** 2, 1e-8)).sqrt() @ vectors.T * scale

@@ -26,7 +26,8 @@ class Energy(ABC):
                     "the energy has no gradient: write it in differentiable torch operations, "
                     "or pass kernel=samplers.RandomWalk()"
                 )
-            return value.detach().double(), torch.autograd.grad(value, x, torch.ones_like(value))[0]
+            # Passing ones in place of the sum would have torch import SymPy, which takes longer than a short run.
+            return value.detach().double(), torch.autograd.grad(value.sum(), x)[0]
 
     def _differentiable(self, x: Tensor) -> Tensor:
         """U(x) in whatever precision: a conversion would be one more step for autograd to retrace."""

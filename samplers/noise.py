@@ -12,6 +12,7 @@ from samplers.cpu import compiled, inlined
 
 Seed = int | np.random.Generator | None
 
+_WORTH_COMPILING = 1024  # A few small chains would spend longer loading the compiled generator than using it.
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
 
 
@@ -48,7 +49,10 @@ class Noise:
         """Standard normal values with the shape, dtype and device of `like`."""
         if like.is_cpu and like.dtype == torch.float32:
             values = np.empty(like.shape, float32)
-            self.fill_normal(values.ravel())
+            if values.size < _WORTH_COMPILING:
+                self.host.standard_normal(dtype=float32, out=values)
+            else:
+                self.fill_normal(values.ravel())
             return torch.from_numpy(values)
         return like.new_empty(like.shape).normal_(generator=self.generator(like.device))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from samplers.energy import Energy, Whitened, per_chain, squared_norm
 from samplers.kernels.base import Kernel, State
@@ -24,15 +25,16 @@ class Scaling(NamedTuple):
     mixing: Tensor | None = None
 
     def __call__(self, z: Tensor) -> Tensor:
-        if self.mixing is not None:
-            z = (z.reshape(len(z), -1) @ self.mixing.T).view(z.shape)
-        return self.scale * z
+        return self.scale * (z if self.mixing is None else _mixed(linear, z, self.mixing))
 
     def adjoint(self, gradient: Tensor) -> Tensor:
         gradient = self.scale * gradient
-        if self.mixing is None:
-            return gradient
-        return (gradient.reshape(len(gradient), -1) @ self.mixing).view(gradient.shape)
+        return gradient if self.mixing is None else _mixed(torch.mm, gradient, self.mixing)
+
+
+def _mixed(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, matrix: Tensor) -> Tensor:
+    """On small chains a reshape costs as much as the product, so vectors go without."""
+    return product(x, matrix) if x.ndim == 2 else product(x.reshape(len(x), -1), matrix).view(x.shape)
 
 
 class _DualAveraging:

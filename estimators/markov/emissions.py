@@ -119,10 +119,7 @@ class Categorical:
 
 def as_symbols(observations: NDArray, count: int) -> NDArray:
     """Observations (nodes, 1) as whole numbers below `count`."""
-    if (
-        observations.shape[1] != 1
-        or (observations % 1).any()
-        or not 0 <= observations.min() <= observations.max() < count
-    ):
+    inside = observations.shape[1] == 1 and 0 <= observations.min() <= observations.max() < count
+    if not inside or ((symbols := observations[:, 0].astype(np.intp)) != observations[:, 0]).any():
         raise ValueError(f"each step must be one whole number from 0 to {count - 1}")
-    return observations[:, 0].astype(np.intp)
+    return symbols

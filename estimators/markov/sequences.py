@@ -1,6 +1,7 @@
 """The caller's sequences, laid end to end, and the transitions that they show."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,11 @@ class Sequences:
             raise ValueError("every sequence must have shape (steps,), or (steps, features) with the same features")
         self.lengths = np.array([len(part) for part in parts])
         self.observations = np.concatenate(parts).reshape(self.lengths.sum(), -1)
-        self.forest = Forest.of_chains(self.lengths)
+
+    @cached_property
+    def forest(self) -> Forest:
+        """A chain for each sequence."""
+        return Forest.of_chains(self.lengths)
 
     def restore(self, values: NDArray) -> Any:
         """From a row for each step to the caller's arrangement."""
@@ -64,9 +69,11 @@ def transition_matrix(sequences: Any, states: int | None = None, pseudocount: fl
     if not pseudocount >= 0 or not 0 < (MOST_SYMBOLS if states is None else states) <= MOST_SYMBOLS:
         raise ValueError(f"need pseudocount ≥ 0 and 1 to {MOST_SYMBOLS} states, not {pseudocount} and {states}")
     path = as_symbols(data.observations, states or MOST_SYMBOLS)
-    later = np.flatnonzero(data.forest.parents >= 0)
-    states = states or path.max() + 1
-    counts = np.bincount(path[later - 1] * states + path[later], minlength=states**2).reshape(states, states)
+    states, joins = states or path.max() + 1, data.lengths.cumsum()[:-1] - 1
+    pairs = path[:-1] * states + path[1:]
+    counts = (np.bincount(pairs, minlength=states**2) - np.bincount(pairs[joins], minlength=states**2)).reshape(
+        states, -1
+    )
     if not (totals := (counts + pseudocount).sum(1, keepdims=True)).all():
         raise FitError(f"no step leaves the states {np.flatnonzero(totals == 0)[:10].tolist()}: pass a pseudocount")
     matrix = (counts + pseudocount) / totals

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 from timing import best_time, duration, table
 
 import estimators
@@ -18,8 +19,9 @@ def ising_rows(seed: int, size: int, count: int) -> list[list[str]]:
     lattice = ms.fields.lattice_couplings(size).toarray() > 0
 
     def site_by_site(**settings) -> None:
-        for site in range(size**2):
-            LogisticRegression(**settings).fit(np.delete(spins, site, 1), spins[:, site])
+        with threadpool_limits(1):  # Its threads would only fight over such small products.
+            for site in range(size**2):
+                LogisticRegression(**settings).fit(np.delete(spins, site, 1), spins[:, site])
 
     rows = []
     # Ours penalises the mean loss of both sites of a bond, whose weights in scikit-learn are 2J.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from scipy.special import ellipk
 from timing import duration, table, timed
 
 import multiscale as ms
@@ -16,6 +17,12 @@ def energy(fields: np.ndarray) -> str:
     return f"{values.mean():.4f} ± {values.std() / len(values) ** 0.5:.4f}"
 
 
+def onsager(temperature: float) -> float:
+    """The exact energy for each site of an infinite lattice."""
+    k = 2 / temperature
+    return -(1 + 2 / np.pi * (2 * np.tanh(k) ** 2 - 1) * ellipk((2 * np.sinh(k) / np.cosh(k) ** 2) ** 2)) / np.tanh(k)
+
+
 def run(seed: int, file: Path) -> str:
     temperatures, configurations = (ms.read_fields(file, key) for key in ("temperatures", "configs"))
     size, rows = configurations.shape[-1], []
@@ -26,6 +33,6 @@ def run(seed: int, file: Path) -> str:
         checkerboard = ms.fields.ising(200, size, temperature, "checkerboard", seed=seed)
         graph = samplers.sample(field, np.ones((100, size, size), np.int8), 1, 400, seed=seed).draws[:, 0]
         results = map(energy, (configurations[index], clusters, checkerboard, graph))
-        rows.append([f"{temperature:.2f}", *results, duration(seconds / 1000)])
-    header = ["T", "published", "clusters", "checkerboard", "`Gibbs` on the graph", "a field, by clusters"]
+        rows.append([f"{temperature:.2f}", f"{onsager(temperature):.4f}", *results, duration(seconds / 1000)])
+    header = ["T", "Onsager", "published", "clusters", "checkerboard", "`Gibbs` on the graph", "a field, by clusters"]
     return table(f"Ising energy for each site, {size}²", header, rows)

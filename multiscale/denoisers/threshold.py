@@ -16,6 +16,8 @@ from multiscale.denoisers.rules import RULES, THRESHOLDS, shrink
 from multiscale.wavelets import orthonormal_filters
 from multiscale.wavelets.edges import default_levels, merge_mirrored, mirrored, split_mirrored, trailing
 
+_FEWEST_TAPS_A_SIDE = 4
+
 
 @dataclass(frozen=True)
 class Threshold(Method):
@@ -25,7 +27,8 @@ class Threshold(Method):
     threshold: a number k, for kσ; or "universal", "sure" or "bayes". The last two adapt to each band, and are
         designed for the soft rule.
     levels: by default, as many as leave a coarse field of four to seven pixels a side.
-    undecimated: whether to average over every shift of the wavelet grid (Coifman and Donoho, 1995).
+    undecimated: whether to average over every shift of the wavelet grid (Coifman and Donoho, 1995), on all levels
+        that are at least four filters long.
     """
 
     rule: str = "soft"
@@ -60,7 +63,9 @@ class Threshold(Method):
         def window(x: NDArray, corner: Sequence[int], extra: int) -> NDArray:
             return x[trailing(slice(first, first + side + extra) for first, side in zip(corner, shape, strict=True))]
 
-        if self.undecimated:
+        # Once the margins outweigh a level, its copies would multiply the work fourfold and add next to nothing.
+        shifted = self.undecimated and (x.shape[1] == 1 or min(shape) >= _FEWEST_TAPS_A_SIDE * len(filters.low))
+        if shifted:
             grown = mirrored(x, [(1, 1)] * len(shape))
             x = np.concatenate([window(grown, shift, 1) for shift in shifts], 1)
         coarse, details = split_mirrored(x, filters, len(shape))
@@ -72,7 +77,7 @@ class Threshold(Method):
         shrink(bands, (multiples * sigma[:, None]).astype(x.dtype), RULES.index(self.rule))
         coarse = self._level(coarse, sigma, levels - 1, pixels) if levels > 1 else coarse
         x = merge_mirrored(coarse, bands.reshape(details.shape), filters, x.shape[2:])
-        if not self.undecimated:
+        if not shifted:
             return x
         parts = zip(np.split(x, len(shifts), 1), reversed(shifts), strict=True)
         return reduce(np.add, (window(part, shift, 0) for part, shift in parts)) / len(shifts)

@@ -71,7 +71,7 @@ def _sweep(spins: NDArray, graph: tuple, betas: NDArray, heat_bath: bool, counte
             for bond in range(starts[site], starts[site + 1]):
                 pull += couplings[bond] * s[neighbours[bond]]
             cost = 2 * betas[chain] * s[site] * pull
-            if (np.exp(min(cost, 700.0)) + 1 < np.exp(np.float64(slack))) if heat_bath else (cost < slack):
+            if ((np.float64(uniform) + 0.5) * (1 + np.exp(min(cost, 700.0))) < 1) if heat_bath else (cost < slack):
                 s[site], rise, flips = -s[site], rise + cost, flips + 1
         out[chain, 0], out[chain, 1] = rise, flips / sites
 
