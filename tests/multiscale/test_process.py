@@ -8,8 +8,8 @@ PREAMBLE = """
 import numpy as np, torch, multiscale as ms
 x = ms.fields.gaussian(40, 64, seed=0)
 def job(_=None):
-    denoised = [ms.denoise(x[:8].reshape(128, 256), method=method).ravel() for method in ("wavelet", "neural")]
-    return np.concatenate([ms.fit(x, method="score", seed=0).sample(70, seed=0).ravel(), *denoised])
+    exact = ms.fit(x, method="score", seed=0).sample(70, seed=0), ms.denoise(x[:8].reshape(128, 256))
+    return np.concatenate(exact, None), ms.denoise(x[:8].reshape(128, 256), method="neural")
 """
 
 
@@ -32,7 +32,7 @@ def test_thread_counts_are_left_alone_and_do_not_change_the_result():
 results = []
 for threads in (1, 3):
     torch.set_num_threads(threads)
-    results.append(job())
+    results.append(np.concatenate(job(), None))
     assert torch.get_num_threads() == threads
 assert np.allclose(*results, atol=1e-3)
 """
@@ -50,7 +50,8 @@ expected = job()
 torch.ones(2**20).sin().sum()
 with multiprocessing.get_context("fork").Pool(2) as processes, ThreadPoolExecutor(2) as threads:
     for result in [*processes.map(job, range(2)), *threads.map(job, range(2))]:
-        assert np.array_equal(result, expected)
+        assert np.array_equal(result[0], expected[0])
+        assert np.allclose(result[1], expected[1], atol=1e-5)  # A convolution rounds by its number of threads.
 """
     )
 
