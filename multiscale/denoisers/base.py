@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from math import prod
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -46,6 +46,8 @@ def estimate_noise(noisy: Any, *, ndim: int | None = None, channel_axis: int | N
 class Method(ABC):
     """A `Denoiser` that also takes stacks, channels and masks, and can estimate the noise level."""
 
+    differentiable: ClassVar[bool] = False  # If not, tensors are cut from their graph on the way in.
+
     @abstractmethod
     def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:
         """Estimates of fields (n, channels, *space), given a positive deviation (n,) for each."""
@@ -61,7 +63,7 @@ class Method(ABC):
         with serial_torch():
             given = read_noisy(noisy, ndim, channel_axis)
             levels = deviations(given) if sigma is None else given.deviations(sigma)[:, None]
-            fields, noisy_rows = filled(given), levels.any(1)
+            fields, noisy_rows = filled(given) if self.differentiable else filled(given).detach(), levels.any(1)
             if not noisy_rows.any():
                 estimate = fields.clone()
             elif noisy_rows.all():
@@ -94,7 +96,6 @@ class FieldByField(Method):
         """From one field of unit noise, in float64 and with no axis of length one."""
 
     def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:
-        fields = fields.detach()
         scaled = in_noise_units(fields.double(), sigma).cpu().numpy().reshape(len(fields), *long_sides(fields))
         noise = torch.from_numpy(scaled - np.stack([self.estimate(field) for field in scaled]))
         return without(noise, fields, sigma)

@@ -30,6 +30,8 @@ class NeuralDenoiser(Method):
     differentiated through it. `training` holds the loss curves of a network that was just trained.
     """
 
+    differentiable = True
+
     def __init__(self, module: ResidualDenoiser, training: Training | None = None) -> None:
         self.module, self.training, self.tile_pixels = module.eval().requires_grad_(False), training, _TILE_PIXELS
 
@@ -79,6 +81,7 @@ class NeuralDenoiser(Method):
 class Shipped(Method):
     """The shipped network, loaded once on each device that fields arrive on."""
 
+    differentiable = True
     _on = staticmethod(cache(NeuralDenoiser.shipped))
 
     def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:

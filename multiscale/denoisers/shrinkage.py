@@ -43,7 +43,7 @@ class NeighbourhoodShrinkage(Method):
     """
 
     def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:
-        fields, sides = fields.detach(), long_sides(fields)
+        sides = long_sides(fields)
         scaled = in_noise_units(fields, sigma).cpu().reshape(len(fields), 1, *sides)
         if max(map(abs, scaled.aminmax())) < _SINGLE_PRECISION_RANGE:
             scaled = scaled.float()

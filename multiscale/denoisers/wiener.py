@@ -26,7 +26,7 @@ class Wiener(Method):
     spectrum: Callable[[np.ndarray], Any] | None = None
 
     def remove_noise(self, fields: Tensor, sigma: Tensor) -> Tensor:
-        fields, axes = fields.detach(), range(2, fields.ndim)
+        axes = range(2, fields.ndim)
         modes = dctn(in_noise_units(fields, sigma).cpu().numpy(), axes=axes, norm="ortho")
         flat = modes.reshape(len(modes), -1)[:, 1:]
         k = np.sqrt(sum(np.ix_(*((np.pi * np.arange(n) / n) ** 2 for n in fields.shape[2:])))).ravel()[1:]

@@ -53,7 +53,7 @@ def test_the_adaptive_basis_is_that_of_the_dense_jacobian():
     vectors = basis.vectors.reshape(5, -1)
     assert np.allclose(vectors @ symmetric, basis.eigenvalues[:, None] * vectors, atol=0.01)
     with pytest.raises(ValueError, match="not differentiable"):
-        adaptive_basis("wavelet", y, 0.1)
+        adaptive_basis("wavelet", torch.stack([y, y.T]), 0.1, channel_axis=0)
 
 
 @pytest.mark.parametrize("ndim", [1, 2, 3])
@@ -131,3 +131,10 @@ def test_the_exact_score_of_a_gaussian_field_gives_its_spectrum():
     start = np.random.default_rng(0).standard_normal((3, 8, 12))
     fields = samplers.probability_flow(ms.fields.gaussian_score(spectrum), start)
     assert np.allclose(np.abs(np.fft.fft2(fields) / np.fft.fft2(start)) ** 2, spectrum, rtol=0.01)
+
+
+def test_a_large_neural_field_is_the_same_in_tiles(monkeypatch):
+    model = ms.load(Path(__file__).parents[1] / "released/neural.safetensors")
+    whole = model.sample(1, shape=(96, 80), seed=0)
+    monkeypatch.setattr("multiscale.models.neural_scale._TILE_POSITIONS", 500)
+    assert np.allclose(model.sample(1, shape=(96, 80), seed=0), whole, atol=1e-3)
