@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from estimators import FitError
 from estimators.feedback import Tether, match_by_feedback
 from multiscale.energies.scattering import ScatteringTerms, Term, measure_units
 from multiscale.fields.spectra import halved
@@ -198,7 +199,13 @@ def fit_ladder(
         ridge = _RIDGE + _NOISE / float(pixels[level])
         calibrate = partial(_calibrated, Ladder(rungs[level:]), grids[level], ridge, noise, on_round)
         records = partial(pack_rung, level), partial(unpack_rung, level, ndim, custom, device)
-        rungs[level] = checkpoint.stage(f"rung {level}", calibrate, *records)
+        try:
+            rungs[level] = checkpoint.stage(f"rung {level}", calibrate, *records)
+        except FitError:
+            if not (level and rungs[level].top):
+                raise
+            # The top rung has the fewest pixels and the noisiest targets. The next can start from nothing instead.
+            rungs[level - 1 :] = [replace(rungs[level - 1], top=True)]
     return Ladder(rungs)
 
 

@@ -7,9 +7,10 @@ import torch
 from scipy import stats
 
 import multiscale as ms
+from estimators import FitError
 from multiscale.energies.scattering import ScatteringTerms, measure_units
 from multiscale.fields.spectra import regridded, resampled
-from multiscale.models import rung
+from multiscale.models import ladder, rung
 from samplers import Energy
 from samplers.energy import as_energy
 from samplers.noise import Noise
@@ -140,3 +141,18 @@ def test_the_gradient_of_a_large_field_is_the_same_in_tiles(monkeypatch):
     monkeypatch.setattr(rung, "_MOST_WHOLE", (0, 0, 0))
     monkeypatch.setattr(rung, "_TILES", (None, (144, 40)))
     assert 0 < (chains.energy.gradient(chains.fields) - whole).norm() < 0.05 * whole.norm()
+
+
+@pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")
+def test_a_top_rung_whose_chains_diverge_is_left_out(monkeypatch):
+    calibrated = ladder._calibrated
+
+    def fails_on_the_coarser(above, grid, *rest):
+        if grid[0] < 256:
+            raise FitError("the chains diverge")
+        return calibrated(above, grid, *rest)
+
+    monkeypatch.setattr(ladder, "_calibrated", fails_on_the_coarser)
+    monkeypatch.setattr(ladder, "DURATION", 1)
+    model = ms.fit(ms.fields.gaussian(12, (256,), seed=0), ndim=1, terms="scattering", periodic=True, seed=0)
+    assert [part.top for part in model.ladder.rungs] == [True]
