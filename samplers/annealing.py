@@ -15,10 +15,10 @@ from samplers.direct import Weighted, weighted
 from samplers.energy import Blend, Energy, Whitened, as_energy
 from samplers.kernels.base import Kernel
 from samplers.kernels.hmc import HMC
-from samplers.kernels.spins import BinaryField, Gibbs
+from samplers.kernels.spins import BinaryField
 from samplers.noise import Noise, Seed
 from samplers.progress import progress_bar
-from samplers.run import ConvergenceWarning, sample
+from samplers.run import ConvergenceWarning, default_kernel, sample
 from samplers.warmup import Scaling, warm_up
 
 _PILOT_CHAINS = 64
@@ -63,7 +63,7 @@ def annealed_importance(
     if count < 2 or stages < 1:
         raise ValueError(f"need count ≥ 2 and stages ≥ 1, not {count} and {stages}")
     target, x, noise = as_energy(energy), as_tensor(start), Noise(seed)
-    kernel = kernel or (Gibbs() if isinstance(target, BinaryField) else HMC())
+    kernel = kernel or default_kernel(target)
     if not kernel.adjusted or (kernel.discrete and not isinstance(target, BinaryField)):
         raise ValueError("annealing needs a tunable kernel with a Metropolis test, such as HMC, or a BinaryField")
     position: Callable[[Tensor], Tensor] = torch.clone

@@ -35,6 +35,11 @@ class ConvergenceWarning(UserWarning):
     """A result came back, but it should not be trusted as it is."""
 
 
+def default_kernel(energy: Energy) -> Kernel:
+    """The kernel that needs no tuning by hand on this energy."""
+    return Gibbs() if isinstance(energy, BinaryField) else HMC()
+
+
 def sample(
     energy: Callable[[Tensor], Tensor],
     start: Any,
@@ -59,7 +64,7 @@ def sample(
     """
     target, x, noise = as_energy(energy), as_tensor(start), Noise(seed)
     ladder, kernel = (kernel, kernel.kernel) if isinstance(kernel, Tempering) else (None, kernel)
-    kernel = (Gibbs() if isinstance(target, BinaryField) else HMC()) if kernel is None else kernel
+    kernel = default_kernel(target) if kernel is None else kernel
     if not isinstance(kernel, Kernel):
         raise TypeError(f"kernel must be an instance such as samplers.MALA(), not {kernel!r}")
     if draws < 1 or thin < 1 or warmup < 0:
