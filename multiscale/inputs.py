@@ -232,7 +232,7 @@ class Given:
         check_ndim(values.shape, ndim)
         if channel_axis is None:
             _refuse_trailing_channels(values.shape, ndim)
-        hidden = torch.tensor(values.mask if np.ma.is_masked(values) else False)
+        hidden = torch.as_tensor(values.mask.copy() if np.ma.is_masked(values) else False)
         if mask is not None:
             hidden = hidden | _as_mask(mask, tuple(values.shape), ndim, channel_axis)
         if origin is None:

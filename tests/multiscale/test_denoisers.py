@@ -231,3 +231,9 @@ def test_c_alpha_backgrounds_have_their_holder_exponent():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ms.denoise(*arguments)
+
+
+def test_a_flipped_masked_array_is_like_its_copy():
+    flipped = np.ma.masked_greater(noisy(CLEAN[0]), 0.6)[::-1]
+    assert flipped.mask.any()
+    assert np.array_equal(ms.denoise(flipped, SIGMA).data, ms.denoise(flipped.copy(), SIGMA).data)
