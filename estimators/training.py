@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict, TypeVar, Unpack
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ _LONGEST_REPORT = 500  # Steps.
 _LEAST_MATRIX_SIDE = 16
 _DECAYING_SHARE = 0.7
 _WEIGHT_LIFETIMES = 4  # Weight decay forgets the start this many times over, whatever the length of the run.
+
+Result = TypeVar("Result")
 
 
 class Options(TypedDict, total=False):
@@ -92,7 +94,8 @@ def train(
 
     The `checkpoint` file is rewritten as training goes, and resumed if it exists. Each step's noise depends only on
     the seed and the step, so a resumed run ends with the weights of an unbroken one. Inside a `torch.distributed`
-    process group, each process draws its own batches and the gradients are averaged.
+    process group, each process draws its own batches and the gradients are averaged. The first process alone
+    reads and writes the checkpoint, and decides when to stop.
     """
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown options {sorted(unknown)}: training takes {sorted(Options.__annotations__)}")
@@ -106,10 +109,8 @@ def train(
     run = {"steps": steps, "rate": rate, "root": root}
     history: list[list[float]] = []
     best = _Best(network, lambda: validation(Noise(root)), options.get("patience")) if validation else None
-    if path is not None and Path(path).exists():
-        root, history = _resume(path, run, seed is not None, network, loss, optimisers, best)
-    elif path is not None and not Path(path).resolve().parent.is_dir():
-        raise FileNotFoundError(f"cannot keep the checkpoint {path}: create its folder first")
+    if path is not None and (saved := _from_first_process(lambda: _saved(path, run, seed is not None, network, loss))):
+        root, history = _resume(*saved, network, optimisers, best)
     if distributed.is_initialized():
         for parameter in parameters:
             distributed.broadcast(parameter.detach(), 0)
@@ -122,7 +123,7 @@ def train(
         if best and best.patience and not history:
             best.measure()
         for start in range(first, steps, every):
-            if best and best.exhausted:
+            if best and _from_first_process(lambda: best.exhausted):
                 break
             stop, total = min(start + every, steps), torch.zeros((), device=device)
             network.train()
@@ -211,39 +212,63 @@ def _save(
     _CHECKPOINT.write(path, run, arrays | {"history": np.array(history)})
 
 
-def _resume(
-    path: str | PathLike,
-    run: dict,
-    seeded: bool,
-    network: nn.Module,
-    loss: Callable,
-    optimisers: list,
-    best: _Best | None,
-) -> tuple[int, list]:
+def _from_first_process(find: Callable[[], Result]) -> Result:
+    """What the first process of a group finds, or its error. The others may see another disk, and other data."""
+    if not distributed.is_initialized():
+        return find()
+    outcome: list = [None]
+    if not distributed.get_rank():
+        try:
+            outcome = [find()]
+        except (OSError, FileError) as error:
+            outcome = [error]
+    distributed.broadcast_object_list(outcome, 0)
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]
+
+
+def _weights(arrays: dict, part: str) -> dict[str, Tensor]:
+    return {
+        name.partition("/")[2]: torch.tensor(array) for name, array in arrays.items() if name.startswith(f"{part}/")
+    }
+
+
+def _saved(
+    path: str | PathLike, run: dict, seeded: bool, network: nn.Module, loss: Callable
+) -> tuple[dict, dict] | None:
+    """The header and arrays of this run's checkpoint, if it has one yet."""
+    if not Path(path).resolve().parent.is_dir():
+        raise FileNotFoundError(f"cannot keep the checkpoint {path}: create its folder first")
+    if not Path(path).exists():
+        return None
     with _CHECKPOINT.read(path) as (header, arrays):
-        shapes = {name[8:]: array.shape for name, array in arrays.items() if name.startswith("network/")}
+        trial, untouched = _weights(arrays, "network"), deepcopy(network.state_dict())
         differences = {
             "number of steps": header["steps"] != run["steps"],
             "rate": header["rate"] != run["rate"],
             "seed": seeded and header["root"] != run["root"],
-            "network": shapes != {name: value.shape for name, value in network.state_dict().items()},
+            "network": {n: w.shape for n, w in trial.items()} != {n: w.shape for n, w in untouched.items()},
         }
         if not any(differences.values()):
-            trial = {name: torch.tensor(arrays[f"network/{name}"]) for name in shapes}
-            untouched = deepcopy(network.state_dict())
             network.load_state_dict(trial)
             differences["loss or data"] = not np.isclose(header["signature"], _signature(network, loss), 1e-4, 1e-6)
-            network.load_state_dict(untouched if differences["loss or data"] else trial)
+            network.load_state_dict(untouched)
         if causes := [name for name, differs in differences.items() if differs]:
             raise FileError(f"{path} is the checkpoint of a run with another {causes[0]}: give a new path")
-        for number, optimiser in enumerate(optimisers):
-            saved = optimiser.state_dict()
-            for key, array in arrays.items():
-                if key.startswith(f"{number}/"):
-                    _, index, name = key.split("/")
-                    saved["state"].setdefault(int(index), {})[name] = torch.tensor(array)
-            optimiser.load_state_dict(saved)
-        if best and "best" in header:
-            best.least, best.reports_since = header["best"]
-            best.weights = {name: torch.tensor(arrays[f"best/{name}"]) for name in shapes}
-        return header["root"], arrays["history"].tolist()
+        return header, arrays
+
+
+def _resume(header: dict, arrays: dict, network: nn.Module, optimisers: list, best: _Best | None) -> tuple[int, list]:
+    """Put all back as it was. Returns the root of the run's seeds, and its history."""
+    network.load_state_dict(_weights(arrays, "network"))
+    for number, optimiser in enumerate(optimisers):
+        saved = optimiser.state_dict()
+        for key, value in _weights(arrays, str(number)).items():
+            index, name = key.split("/")
+            saved["state"].setdefault(int(index), {})[name] = value
+        optimiser.load_state_dict(saved)
+    if best and "best" in header:
+        best.least, best.reports_since = header["best"]
+        best.weights = _weights(arrays, "best")
+    return header["root"], arrays["history"].tolist()

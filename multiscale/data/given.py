@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor
 
 from multiscale.data.layout import Layout, decoded, inspected, non_finite_error
-from samplers.runtime.arrays import as_array, as_floating
+from samplers.runtime.arrays import as_array
+
+_NOTHING = torch.tensor(False, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,6 @@ class Given:
         """Of space."""
         return self.layout.shape
 
-    def deviations(self, sigma: Any) -> Tensor:
-        """A noise level for each field, from one number or one a field."""
-        levels = as_floating(sigma)
-        if levels.numel() not in (1, len(self.fields)) or not ((levels >= 0) & levels.isfinite()).all():
-            raise ValueError(
-                f"sigma must be positive or zero, and finite: one number, or one for each of {len(self.fields)} fields"
-            )
-        return levels.to(self.fields).flatten().expand(len(self.fields))
-
 
 def seen_and_hidden(
     values: Any, mask: Tensor | None, device: torch.device | None, name: str
@@ -63,15 +57,15 @@ def seen_and_hidden(
     if not isinstance(values, Tensor):
         values = torch.from_numpy(np.require(values, requirements=["C", "W", "A"]))
     values = values.to(device)
-    hidden = torch.as_tensor(False if own_mask is None else own_mask.copy())
+    hidden = _NOTHING if own_mask is None else torch.from_numpy(own_mask.copy())
     if mask is not None:
         hidden = hidden | mask
-    masked = bool(hidden.any())
+    masked = hidden is not _NOTHING and bool(hidden.any())
     hidden = hidden.to(values.device).expand(values.shape)
     if masked:
         values = torch.where(hidden, 0, values)
     # The sum is the quick test; it can also overflow.
-    if not values.sum().isfinite() and len(bad := (~values.isfinite()).nonzero()):
+    if not isfinite(values.detach().sum()) and len(bad := (~values.isfinite()).nonzero()):
         raise non_finite_error(name, len(bad), bad[0])
     return values, hidden, masked
 

@@ -1,5 +1,6 @@
 """The caller's `sigma`: one number, one for each field, or a map."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,15 @@ def deviations_of(noisy: Given, sigma: Any) -> Tensor:
     if levels.shape == layout.shape:
         return levels[None, None]
     return layout.arrange(broadcast_levels(levels, shape, layout.count))
+
+
+def one_for_each(noisy: Given, sigma: Any) -> Tensor:
+    """A finite level for each field, (n,), from one number or one a field."""
+    count = len(noisy.fields)
+    levels = [sigma] if isinstance(sigma, int | float) else as_floating(sigma).flatten().tolist()
+    if len(levels) not in (1, count) or not all(0 <= level < inf for level in levels):
+        raise ValueError(f"sigma must be positive or zero, and finite: one number, or one for each of {count} fields")
+    return noisy.fields.new_tensor(levels if len(levels) == count else levels * count)
 
 
 def read_levels(sigma: Any) -> Tensor:

@@ -36,8 +36,9 @@ def read_noisy(noisy: Any, ndim: int | None, channel_axis: int | None) -> Given:
         ndim = 1 if axes - (channel_axis is not None) == 1 else 2
     if hasattr(noisy, "shape") and getattr(noisy, "is_cpu", True):
         require_memory(_WORKING_BYTES * prod(noisy.shape), f"denoising fields of shape {tuple(noisy.shape)}")
-    given = Given.read(noisy, ndim, channel_axis)
-    if channel_axis is None:
+    lacks_double = isinstance(noisy, Tensor) and noisy.is_mps  # The result goes back to that device.
+    given = Given.read(noisy, ndim, channel_axis, device=torch.device("cpu") if lacks_double else None)
+    if channel_axis is None and ndim == 1:  # As maps, they are refused already.
         refuse_columns(given.layout.callers_shape)
     return given
 
@@ -77,11 +78,11 @@ class Method(ABC):
 
     def remove_white(self, fields: Tensor, levels: Tensor) -> Tensor:
         """`remove_noise`, for white noise of these `levels` (n, channels or 1), which may be zero."""
+        if len(levels) and levels.all():
+            return self._over_channels(fields, levels)
         noisy_rows = levels.any(1)
         if not noisy_rows.any():
             return fields.clone()
-        if noisy_rows.all():
-            return self._over_channels(fields, levels)
         return fields.index_put((noisy_rows,), self._over_channels(fields[noisy_rows], levels[noisy_rows]))
 
     def _over_channels(self, fields: Tensor, levels: Tensor) -> Tensor:

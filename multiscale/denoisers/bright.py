@@ -50,7 +50,7 @@ def without_bright_features(fields: Tensor, levels: Tensor) -> Tensor:
 
 def _features(fields: Tensor, levels: Tensor) -> _Features | None:
     x = fields.detach()
-    if not x.numel() or (x.flatten(2).amax(2) - x.flatten(2).amin(2) <= _LEAST_MARGIN * levels).all():
+    if not x.numel() or _is_narrow(x, levels):
         return None
     if (limits := _limits(x, levels.view(*levels.shape, *(1,) * (x.ndim - 2)))) is None:
         return None
@@ -62,6 +62,12 @@ def _features(fields: Tensor, levels: Tensor) -> _Features | None:
     inner = bright & neighbour.isinf()
     lowered = torch.where(inner, x, neighbour).clamp(low, high)
     return _Features(bright, torch.where(bright, lowered, fields), low, high, bool(inner.any()))
+
+
+def _is_narrow(x: Tensor, levels: Tensor) -> bool:
+    """Whether no two pixels of a field are far enough apart."""
+    space = tuple(range(2, x.ndim))
+    return bool(torch.le(x.amax(space) - x.amin(space), _LEAST_MARGIN * levels).all())
 
 
 def _limits(x: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor] | None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from samplers.runtime.compiling import compiled, inlined
+from samplers.runtime.compiling import inlined, inner
 
 SIDE = 8
 RUN = 64
@@ -21,7 +21,7 @@ ANALYSIS, SYNTHESIS, NEARBY = np.arange(3)
 # Constants in double precision would drag single-precision windows up to it.
 _C1, _C2, _C3, _C4, _C5, _C6, _C7 = (np.float32(cos(pi * k / 16) / 2) for k in range(1, 8))
 _NEIGHBOUR = np.float32(NEIGHBOUR)
-_IN_ORDER = np.arange(SIDE**3) * RUN
+IN_ORDER = np.arange(SIDE**3) * RUN
 
 Real = Any  # In the windows' precision.
 Eight = tuple[Real, Real, Real, Real, Real, Real, Real, Real]
@@ -100,7 +100,7 @@ def _store(target: NDArray, at: int, x: Eight) -> None:
     target[at + uint64(6 * RUN)], target[at + uint64(7 * RUN)] = x[6], x[7]
 
 
-@compiled
+@inner
 def transform(
     kind: int,
     sides: NDArray,
@@ -119,7 +119,7 @@ def transform(
     for axis in range(ndim):
         target = result if (ndim - axis) % 2 else spare
         for line in range(lines):
-            at = _starts(places, first, line, lines) if axis == 0 else _starts(_IN_ORDER, 0, line, lines)
+            at = _starts(places if axis == 0 else IN_ORDER, first if axis == 0 else 0, line, lines)
             out = uint64(line * SIDE * RUN)
             if kind == NEARBY:
                 for i in range(uint64(RUN)):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from multiscale.analysis.posterior import Posterior
 from multiscale.data.given import Given
+from multiscale.data.levels import one_for_each
 from multiscale.denoisers.base import Denoiser, filled
 from multiscale.denoisers.front import denoise
 from samplers.diffusion import conditional_sde, diffusion_times, reverse_sde, time_of, tweedie
@@ -39,7 +40,7 @@ def sample_posterior(
     mean, as a trained network is.
     """
     given, noise = Given.read(observed, ndim, channel_axis, mask), Noise(seed)
-    levels, draws = given.deviations(sigma).tolist(), []
+    levels, draws = one_for_each(given, sigma).tolist(), []
     if count < 1 or not (given.masked or any(levels)) or given.hidden.flatten(1).all(1).any():
         raise ValueError("need count ≥ 1, a positive sigma or a mask, and some pixels of each field that are seen")
     with progress_bar(len(levels), "drawing", progress) as bar:

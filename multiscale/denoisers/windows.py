@@ -13,8 +13,10 @@ from numpy import uint64
 from numpy.typing import NDArray
 from scipy.fft import dct
 
-from multiscale.denoisers.butterflies import ANALYSIS, NEARBY, NEIGHBOUR, RUN, SIDE, SYNTHESIS, transform
+from multiscale.denoisers.butterflies import ANALYSIS, IN_ORDER, NEARBY, NEIGHBOUR, RUN, SIDE, SYNTHESIS, transform
 from samplers.runtime.compiling import compiled
+
+_START = np.int64(0)  # A literal would have `transform` compiled once more.
 
 
 class Rule(NamedTuple):
@@ -64,6 +66,7 @@ def noise_in_windows(y: NDArray, hop: int, rules: tuple[Rule, ...]) -> NDArray:
     starts[: prod(cells)].reshape(cells)[:, *(slice(side - SIDE // hop + 1) for side in cells[1:])] = 1
     steps, phase = np.divmod(np.indices((SIDE,) * ndim).reshape(ndim, -1), hop)
     shifts = np.ravel_multi_index((*phase, 0 * phase[0], *steps), phases.shape)
+    shifts.flags.writeable = False  # Like `IN_ORDER`, so that one compiled `transform` serves both.
     guide = flat
     for rule in rules:
         noise, count = np.zeros_like(flat), grown.size - shifts[-1]
@@ -86,9 +89,9 @@ def _shrink(
     noise: NDArray,
 ) -> None:
     """Set `noise` to the weighted mean, over the windows that cover a pixel, of what the rule removes there."""
-    bands, one, coverage = len(shifts), np.ones(1, y.dtype)[0], np.zeros_like(y)
-    size, run, in_order = bands * RUN, uint64(RUN), np.arange(bands) * RUN
-    memory = np.empty(4 * size + RUN + 16, y.dtype)
+    bands, one, coverage = len(shifts), np.float32(1), np.zeros(len(y), y.dtype)
+    size, run, in_order = bands * RUN, uint64(RUN), IN_ORDER[:bands]
+    memory = np.zeros(4 * size + RUN + 16, y.dtype)
     aligned = memory[(-np.int64(memory.ctypes.data) % 64) // memory.itemsize :]
     coefficients, energy, around = aligned[:size], aligned[size : 2 * size], aligned[2 * size : 3 * size]
     spare, weight = aligned[3 * size : 4 * size], aligned[4 * size :]
@@ -104,7 +107,7 @@ def _shrink(
                 energy[i] *= energy[i]
         for i in range(RUN):
             weight[i], coefficients[i], energy[i] = 1, 0, 0  # The mean is kept whole.
-        transform(NEARBY, sides, bases, energy, 0, in_order, around, spare)
+        transform(NEARBY, sides, bases, energy, _START, in_order, around, spare)
         for band in range(1, bands):
             own, near, at = own_weights[band], near_weights[band], uint64(band * RUN)
             for i in range(run):
@@ -114,7 +117,7 @@ def _shrink(
                 coefficients[at + i] *= removed
         for i in range(run):
             weight[i] = starts[uint64(first) + i] / weight[i]
-        transform(SYNTHESIS, sides, bases, coefficients, 0, in_order, energy, spare)
+        transform(SYNTHESIS, sides, bases, coefficients, _START, in_order, energy, spare)
         for pixel in range(bands):
             at, source, taper = uint64(first + shifts[pixel]), uint64(pixel * RUN), tapers[pixel]
             for i in range(run):

@@ -30,7 +30,7 @@ from multiscale.models.training_set import Known, TrainingSet
 from multiscale.models.warp import KINDS
 from multiscale.wavelets import orthonormal_filters
 from samplers import ConvergenceWarning, DivergenceError
-from samplers.runtime.arrays import as_array
+from samplers.runtime.arrays import as_array, require_double
 from samplers.runtime.jobs import in_jobs, spread_over
 from samplers.runtime.noise import Noise, Seed
 from samplers.runtime.progress import progress_bar
@@ -97,6 +97,7 @@ def fit(
     optional = {"wavelet=": wavelet, "steps=": steps, "values=": values, "parameters=": parameters, "given=": given}
     engines = candidates(request, len(channels), _extras(channels, own_terms, method, optional))
     place = channels[0].device if device is None else torch.device(device)
+    require_double(place, "a model")
     noise = Noise(seed)
     with serial_torch(), torch.no_grad(), spread_over(executor), progress_bar(None, "fitting", progress) as bar:
         samples = [checked_sample(fields) for fields in channels]

@@ -22,7 +22,7 @@ from multiscale.models.inference import Inference
 from multiscale.models.storage import Warped
 from samplers import Estimate, Kernel, MetropolisHastings
 from samplers.proposals import Proposal
-from samplers.runtime.arrays import as_array
+from samplers.runtime.arrays import as_array, require_double
 from samplers.runtime.jobs import in_jobs, spread_over
 from samplers.runtime.noise import Noise, Seed
 from samplers.runtime.threads import serial_torch
@@ -237,4 +237,5 @@ class _AsProposal(NamedTuple):
 
 def load(path: str | PathLike, device: str | torch.device = "cpu", terms: Sequence[Term] = ()) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is executed, so pass any `terms` of your own again."""
+    require_double(torch.device(device), "a model")
     return Model(storage.read(path, torch.device(device), tuple(terms)), torch.device(device))

@@ -55,32 +55,38 @@ def _plan(stages: Callable, filters: Filters, count: int, shape: tuple[int, ...]
     return tiles.plan_tiles(stages(filters, len(shape)), count, shape, dtype)
 
 
-def _run(kernel: Callable, stages: Callable, filters: Filters, ndim: int, *arrays: NDArray) -> None:
+def _run(filters: Filters, ndim: int, *arrays: NDArray, merging: bool) -> None:
     field, coarse, _ = arrays
     if not field.size:
         return
     shape = coarse.shape[-ndim:]
+    stages = polyphase.synthesis_stages if merging else polyphase.analysis_stages
     plan = _plan(stages, filters, prod(coarse.shape[:-ndim]), shape, field.dtype)
-    places, flat = tiles.layouts(shape), [array.ravel() for array in arrays]
+    # The kernel runs either way, so it is compiled for arrays that it could all write to.
+    places, flat = tiles.layouts(shape), [a.ravel() if a.flags.behaved else a.flatten() for a in arrays]
     jobs = min(field.size // _VALUES_PER_JOB, workers())
     if jobs < 2:
-        kernel(plan, places, 0, plan.tiles, *flat)
+        tiles.step_tiles(plan, places, 0, len(plan.corners), merging, *flat)
     else:
-        cuts = [plan.tiles * job // jobs for job in range(jobs + 1)]
-        list(thread_map(lambda job: kernel(plan, places, cuts[job], cuts[job + 1], *flat), range(jobs)))
+        cuts = [len(plan.corners) * job // jobs for job in range(jobs + 1)]
+        list(
+            thread_map(
+                lambda job: tiles.step_tiles(plan, places, cuts[job], cuts[job + 1], merging, *flat), range(jobs)
+            )
+        )
 
 
 def _split_array(field: NDArray, filters: Filters, ndim: int) -> tuple[NDArray, NDArray]:
     batch, shape = field.shape[:-ndim], [side // 2 for side in field.shape[-ndim:]]
     coarse = np.empty((*batch, *shape), field.dtype)
     details = np.empty((*batch, 2**ndim - 1, *shape), field.dtype)
-    _run(tiles.split_tiles, polyphase.analysis_stages, filters, ndim, field, coarse, details)
+    _run(filters, ndim, field, coarse, details, merging=False)
     return coarse, details
 
 
 def _merge_arrays(coarse: NDArray, details: NDArray, filters: Filters, ndim: int) -> NDArray:
     field = np.empty((*coarse.shape[:-ndim], *(2 * side for side in coarse.shape[-ndim:])), coarse.dtype)
-    _run(tiles.merge_tiles, polyphase.synthesis_stages, filters, ndim, field, coarse, details)
+    _run(filters, ndim, field, coarse, details, merging=True)
     return field
 
 

@@ -14,7 +14,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from multiscale.wavelets.polyphase import Stage
-from samplers.runtime.compiling import compiled, inlined
+from samplers.runtime.compiling import compiled, inlined, inner
 
 _TILE_VALUES = 18_000  # Over all bands; two such buffers stay in a core's second-level cache.
 _VECTOR = 64  # Loop lengths are multiples of this, which leaves no scalar remainder.
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     slots: int  # The most bands that any stage uses.
     pitch: int  # Distance between two bands in the scratch array.
     guard: int  # Unused values before the first band.
-    tiles: int
+    corners: NDArray  # For each tile, two rows of four: where it starts, and where its halo does.
 
 
 def _round_up(value: int) -> int:
@@ -72,8 +72,9 @@ def plan_tiles(stages: tuple[Stage, ...], count: int, shape: tuple[int, ...], dt
     order = np.argsort(targets, kind="stable")
     bounds = np.searchsorted(targets[order], np.arange(len(stages) * slots + 1))
     geometry = np.stack([grid, tile, behind[-1], padded])
-    tiles = int(prod(-(-grid // tile)))
-    return Plan(geometry, spans, bounds, offsets[order], weights[order], bands, slots, pitch, _VECTOR, tiles)
+    origins = np.indices(-(-grid // tile)).reshape(4, -1).T * tile
+    corners = np.ascontiguousarray(np.stack([origins, (origins - behind[-1]) % grid], 1))
+    return Plan(geometry, spans, bounds, offsets[order], weights[order], bands, slots, pitch, _VECTOR, corners)
 
 
 @compiled
@@ -86,30 +87,20 @@ def new_scratch(plan: Plan) -> tuple[NDArray, NDArray]:
 
 
 @inlined
-def _corner(plan: Plan, index: int) -> tuple[int, int, int, int]:
-    grid, tile = plan.geometry[0], plan.geometry[1]
-    index, x = divmod(index, -(-grid[3] // tile[3]))
-    index, y = divmod(index, -(-grid[2] // tile[2]))
-    field, z = divmod(index, -(-grid[1] // tile[1]))
-    return field * tile[0], z * tile[1], y * tile[2], x * tile[3]
-
-
-@inlined
 def _next(position: int, size: int) -> int:
     return position + 1 if position + 1 < size else 0
 
 
-@compiled
+@inner
 def load(plan: Plan, index: int, source: NDArray, layout: NDArray, scratch: NDArray, band: int) -> None:
     """Copy tile `index` of a band, with its halo, out of the flat `source`.
 
     `layout` holds the band's first position in `source` and its four strides. A last stride of 2
     reads two interleaved phases at once, into `band` and the next.
     """
-    grid, tile, before, padded = plan.geometry[0], plan.geometry[1], plan.geometry[2], plan.geometry[3]
-    first, z0, y0, x0 = _corner(plan, index)
+    grid, tile, padded, corner = plan.geometry[0], plan.geometry[1], plan.geometry[3], plan.corners[index, 1]
+    first, z0, y0, x0 = corner[0], corner[1], corner[2], corner[3]
     depth, height, width, length = grid[1], grid[2], grid[3], padded[3]
-    z0, y0, x0 = (z0 - before[1]) % depth, (y0 - before[2]) % height, (x0 - before[3]) % width
     origin, field_stride, z_stride, y_stride, x_stride = layout[0], layout[1], layout[2], layout[3], layout[4]
     planes, rows = padded[1], padded[2]
     out, pitch = uint64(plan.guard + band * plan.pitch), uint64(plan.pitch)
@@ -136,11 +127,12 @@ def load(plan: Plan, index: int, source: NDArray, layout: NDArray, scratch: NDAr
             z = _next(z, depth)
 
 
-@compiled
+@inner
 def store(plan: Plan, index: int, target: NDArray, layout: NDArray, scratch: NDArray, band: int) -> None:
     """The reverse of `load`, without the halo."""
     grid, tile, before, padded = plan.geometry[0], plan.geometry[1], plan.geometry[2], plan.geometry[3]
-    first, z0, y0, x0 = _corner(plan, index)
+    corner = plan.corners[index, 0]
+    first, z0, y0, x0 = corner[0], corner[1], corner[2], corner[3]
     y_stride, x_stride, length, pitch = layout[3], layout[4], padded[3], uint64(plan.pitch)
     rows, run = min(tile[2], grid[2] - y0), uint64(min(tile[3], grid[3] - x0))
     for field in range(min(tile[0], grid[0] - first)):
@@ -159,7 +151,7 @@ def store(plan: Plan, index: int, target: NDArray, layout: NDArray, scratch: NDA
                         target[out + i + i + uint64(1)] = scratch[at + pitch + i]
 
 
-@compiled
+@inner
 def run_stage(plan: Plan, stage: int, source: NDArray, target: NDArray) -> None:
     """Apply one stage from one scratch buffer to the other."""
     at, length = plan.guard + plan.spans[stage, 0], uint64(plan.spans[stage, 1])
@@ -214,32 +206,21 @@ def layouts(shape: tuple[int, ...]) -> NDArray:
 
 
 @compiled
-def split_tiles(
-    plan: Plan, places: NDArray, first: int, last: int, field: NDArray, coarse: NDArray, details: NDArray
+def step_tiles(
+    plan: Plan, places: NDArray, first: int, last: int, merging: bool, field: NDArray, coarse: NDArray, details: NDArray
 ) -> None:
-    """Fill the flat `coarse` and `details` from `field`, over a range of tiles."""
+    """Fill the flat `coarse` and `details` from `field` over a range of tiles, or the reverse if `merging`.
+
+    Both directions are one kernel because each would take a second to compile.
+    """
     current, spare = new_scratch(plan)
     for index in range(first, last):
-        for band in range(0, plan.bands, 2):
-            load(plan, index, field, places[1, band], current, band)
+        for band in range(0, plan.bands, 1 if merging else 2):
+            source = (details if band else coarse) if merging else field
+            load(plan, index, source, places[0 if merging else 1, band], current, band)
         for stage in range(len(plan.spans)):
             run_stage(plan, stage, current, spare)
             current, spare = spare, current
-        for band in range(plan.bands):
-            store(plan, index, details if band else coarse, places[0, band], current, band)
-
-
-@compiled
-def merge_tiles(
-    plan: Plan, places: NDArray, first: int, last: int, field: NDArray, coarse: NDArray, details: NDArray
-) -> None:
-    """Fill the flat `field` from `coarse` and `details`, over a range of tiles."""
-    current, spare = new_scratch(plan)
-    for index in range(first, last):
-        for band in range(plan.bands):
-            load(plan, index, details if band else coarse, places[0, band], current, band)
-        for stage in range(len(plan.spans)):
-            run_stage(plan, stage, current, spare)
-            current, spare = spare, current
-        for band in range(0, plan.bands, 2):
-            store(plan, index, field, places[1, band], current, band)
+        for band in range(0, plan.bands, 2 if merging else 1):
+            target = field if merging else (details if band else coarse)
+            store(plan, index, target, places[1 if merging else 0, band], current, band)

@@ -47,6 +47,12 @@ def as_finite(values: Any, name: str, *axes: str) -> NDArray:
     return np.require(array, np.float64, ["C", "W"])
 
 
+def require_double(device: torch.device, work: str) -> None:
+    """Refuse a device that has no float64."""
+    if device.type == "mps":
+        raise ValueError(f"{work} needs float64, which Apple's MPS device lacks: use the CPU")
+
+
 def like(result: Any, given: Any) -> Any:
     """`result` as a tensor on the device of `given`, if that is a tensor, and otherwise as an array."""
     return torch.as_tensor(result, device=given.device) if isinstance(given, Tensor) else as_array(result)

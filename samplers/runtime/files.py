@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+
+from samplers.runtime.atomic import write_atomically
 
 _KEY = "multiscale-gibbs"
 _UNLABELLED = "model"  # A header that names no kind is a model's.
@@ -39,22 +39,10 @@ class FileFormat:
     version: int
 
     def write(self, path: str | PathLike, header: dict[str, Any], arrays: dict[str, NDArray]) -> None:
-        """Write beside `path`, then rename, so that an older file stays whole until the new one is."""
+        """An older file stays whole until the new one is."""
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         text = json.dumps({"format": self.version, "kind": self.kind, **header})
-        content = save(arrays, {_KEY: text, "sha256": _checksum(text, arrays)})
-        target = Path(path).resolve()
-        if not target.parent.is_dir():
-            raise FileNotFoundError(f"cannot save {path}: create the folder {target.parent} first")
-        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        write_atomically(path, save(arrays, {_KEY: text, "sha256": _checksum(text, arrays)}))
 
     @contextmanager
     def read(self, path: str | PathLike) -> Iterator[tuple[dict[str, Any], dict[str, NDArray]]]:

@@ -23,12 +23,18 @@ class Noise:
         self.host = np.random.default_rng(seed)
         self._counter = int(self.host.integers(2**62))
         self._generators: dict[torch.device, torch.Generator] = {}
+        self._saved: dict[str, str] = {}  # States of generators, by a device that this machine need not have.
 
     def state(self) -> dict:
         """Where the stream stands, as JSON."""
         bits = self.host.bit_generator
         generators = {str(device): g.get_state().numpy().tobytes().hex() for device, g in self._generators.items()}
-        state = {"host": bits.state, "seeds": bits.seed_seq.state, "counter": self._counter, "generators": generators}  # type: ignore[attr-defined]
+        state = {
+            "host": bits.state,
+            "seeds": bits.seed_seq.state,
+            "counter": self._counter,
+            "generators": self._saved | generators,
+        }  # type: ignore[attr-defined]
         return json.loads(json.dumps(state, default=lambda value: value.tolist()))
 
     def restore(self, state: dict) -> "Noise":
@@ -36,9 +42,7 @@ class Noise:
         bits = _BIT_GENERATORS[state["host"]["bit_generator"]](np.random.SeedSequence(**state["seeds"]))
         bits.state, self._counter, self._generators = state["host"], state["counter"], {}
         self.host = np.random.Generator(bits)
-        for device, saved in state["generators"].items():
-            generator = self._generators[torch.device(device)] = torch.Generator(device)
-            generator.set_state(torch.frombuffer(bytearray.fromhex(saved), dtype=torch.uint8))
+        self._saved = dict(state["generators"])
         return self
 
     def spawn(self, count: int) -> list["Noise"]:
@@ -70,7 +74,11 @@ class Noise:
     def generator(self, device: torch.device) -> torch.Generator:
         """This stream as a torch generator, for any other law."""
         if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(int(self.host.integers(2**63)))
+            generator = self._generators[device] = torch.Generator(device)
+            if saved := self._saved.get(str(device)):
+                generator.set_state(torch.frombuffer(bytearray.fromhex(saved), dtype=torch.uint8))
+            else:
+                generator.manual_seed(int(self.host.integers(2**63)))
         return self._generators[device]
 
 

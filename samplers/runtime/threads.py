@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,12 +15,23 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _thread = threading.local()
-_IMPORTING_PROCESS = os.getpid()
+_SOFT_PAUSE = 1  # OpenMP's `omp_pause_soft`.
 
 
 @cache
 def _openmp() -> Any:
     return ThreadpoolController().select(user_api="openmp")
+
+
+def _rest_openmp() -> None:
+    """A forked child would hang on its parent's OpenMP threads, which MKL uses too. New ones start when needed."""
+    for library in _openmp().lib_controllers:
+        with suppress(AttributeError):  # Before OpenMP 5.
+            library.dynlib.omp_pause_resource_all(_SOFT_PAUSE)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_rest_openmp)
 
 
 def workers() -> int:
@@ -32,8 +43,7 @@ def workers() -> int:
 def serial_torch(spare_cores: bool = True) -> Iterator[None]:
     """Keep this thread's torch operations on one core, and leave any `spare_cores` to `thread_map`.
 
-    OpenMP's threads would spin against the pool's, and hang in a forked child. The limit is local
-    to the calling thread.
+    OpenMP's threads would spin against the pool's. The limit is local to the calling thread.
     """
     outer = getattr(_thread, "workers", None)
     _thread.workers = workers() if spare_cores else 1
@@ -46,8 +56,8 @@ def serial_torch(spare_cores: bool = True) -> Iterator[None]:
 
 @contextmanager
 def threaded_torch() -> Iterator[None]:
-    """Give torch's own threads the cores, for one large network. A forked child keeps to one, or it would hang."""
-    with _openmp().limit(limits=workers() if os.getpid() == _IMPORTING_PROCESS else 1):
+    """Give torch's own threads the cores, for one large network."""
+    with _openmp().limit(limits=workers()):
         yield
 
 

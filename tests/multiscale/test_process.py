@@ -21,7 +21,7 @@ def test_importing_neither_plots_nor_compiles():
     run("""
 import sys, multiscale, estimators, samplers
 assert not {"matplotlib", "sklearn", "skimage"} & sys.modules.keys()
-assert not multiscale.wavelets.tiles.split_tiles.signatures
+assert not multiscale.wavelets.tiles.step_tiles.signatures
 """)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from multiscale.data.given import Given
-from multiscale.data.levels import deviations_of
+from multiscale.data.levels import deviations_of, one_for_each
 from multiscale.denoisers.noise.fitting import find_noise, with_nans
 from multiscale.denoisers.noise.level import white_deviation
 from multiscale.denoisers.noise.maps import Leveller
@@ -41,6 +41,8 @@ class DescribedNoise:
         count, channels = given.fields.shape[:2]
         if not count:
             return cls(given.fields.new_ones(0, 1)), given
+        if isinstance(sigma, int | float):
+            return cls(one_for_each(given, sigma)[:, None]), given
         if sigma is None:
             models = [pair for channel, fields in enumerate(with_nans(given)) for pair in _found(fields, channel)]
         elif isinstance(sigma, NoiseModel):
@@ -60,7 +62,7 @@ class DescribedNoise:
     def _of_numbers(cls, given: Given, deviations: Tensor) -> tuple["DescribedNoise", Given]:
         count = len(given.fields)
         if deviations.shape[1:].numel() == 1:
-            return cls(given.deviations(deviations)[:, None]), given
+            return cls(one_for_each(given, deviations)[:, None]), given
         if (unseen := deviations.isinf()).all():
             raise ValueError("sigma is infinite or masked everywhere")
         if unseen.any():
@@ -76,8 +78,9 @@ class DescribedNoise:
 
     def evened(self, fields: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """The fields with noise of their `levels` at every pixel, and the way back for an estimate of those."""
-        plain = self.deviations is None and all(model.white and model.constant for _, model in self.models)
-        if fields.is_cpu and not plain:
+        if self.deviations is None and all(model.white and model.constant for _, model in self.models):
+            return fields, lambda estimate: estimate
+        if fields.is_cpu:
             require_memory(_WORKING_BYTES * fields.numel(), f"making the noise of {fields.numel():,} values white")
         steps: list[tuple[Part, Stabiliser | Leveller]] = [
             (part, Stabiliser(model, fields[part])) for part, model in self.models if not model.constant

@@ -17,6 +17,7 @@ from multiscale.models.local.energy import LocalField, analysis, fast_features, 
 from multiscale.models.local.settings import LocalSettings
 from multiscale.models.local.terms import LocalTerms
 from multiscale.wavelets import Filters
+from multiscale.wavelets.step import merge_by_definition
 from samplers import Energy, Kernel, KineticLangevin
 from samplers.runtime.jobs import job_map
 from samplers.runtime.noise import Noise
@@ -75,12 +76,10 @@ class ScaleFamily(Family):
         bands = 2**self.terms.ndim - 1
         impulses = torch.zeros(bands, bands, *self.grid, dtype=torch.float64)
         impulses.flatten(2)[:, :, 0] = torch.eye(bands)
-        wavelets = self._fields_of(impulses)
-        couplings = 2 * fast_features(self.terms, wavelets).sum(0)[: len(self.terms.offsets)]
+        # These need double precision, and are too few to repay compiling kernels for it.
+        wavelets = merge_by_definition(torch.zeros_like(impulses[:, 0]), impulses, self.filters, self.terms.ndim)
+        couplings = 2 * self.terms.features(wavelets).sum(0)[: len(self.terms.offsets)]
         return couplings, [torch.fft.rfftn(y.square().sum(0)) for y in self.terms.responses(wavelets)]
-
-    def _fields_of(self, details: Tensor) -> Tensor:
-        return synthesis(torch.zeros_like(details[:, 0]), details, self.filters)
 
     @cached_property
     def _constraints(self) -> Constraints:

@@ -5,13 +5,13 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from multiscale.wavelets.tiles import Plan, load, new_scratch, run_stage, store
-from samplers.runtime.compiling import compiled
+from samplers.runtime.compiling import compiled, inner
 
 KNOTS_A_PASS = 8
 _BLOCK = 2048  # Values that stay in the first-level cache while every knot visits them.
 
 
-@compiled
+@inner
 def _add_force(x: NDArray, force: NDArray, hinges: NDArray) -> None:
     """force += Σ_b bends[b] · max(x, knots[b]), which vectorises where a table would need a gather."""
     knots, bends = hinges[0], hinges[1]
@@ -50,7 +50,7 @@ def detail_gradient(
     """
     current, spare = new_scratch(plan)
     field = plan.bands * plan.pitch
-    for index in range(plan.tiles):
+    for index in range(len(plan.corners)):
         for band in range(plan.bands):
             load(plan, index, details if band else coarse, places[0, band], current, band)
         for stage in range(len(plan.spans)):
@@ -110,7 +110,7 @@ def spline_sums(rows: NDArray, intervals: NDArray) -> NDArray:
     return sums
 
 
-@compiled
+@inner
 def _squared_distance(x: NDArray, first: int, second: int, length: int) -> float:
     total = 0.0
     for i in range(uint64(length)):
