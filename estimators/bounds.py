@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from estimators.family import Batch
+from estimators.kinks import kinked
 from samplers.energy import Energy, as_energy, per_chain
 from samplers.runtime.arrays import as_floating
 from samplers.runtime.noise import Noise, Seed
@@ -33,14 +35,18 @@ def functional_bounds(energy: Callable[[Tensor], Tensor], samples: Any, *, seed:
     """Bounds for exp(−energy), from its samples (n, *event).
 
     The lower ones test a linear function along the widest direction. The upper one is 1 / (the least eigenvalue of the
-    Hessian) (Bakry and Émery, 1985), and is infinite where that is not positive. The Hessian is searched at 256 of the
-    samples, so it misses a barrier that none of them lies on.
+    Hessian) (Bakry and Émery, 1985), and is infinite where that is not positive, or the energy has a kink. The Hessian
+    is searched at 256 of the samples, so it misses a barrier that none of them lies on.
     """
     x = as_floating(samples)
     if not x.ndim or len(x) < 8 or not x.isfinite().all():
         raise ValueError("need 8 or more finite samples (n, *event)")
     points = x[evenly(len(x), _MOST_POINTS)]
-    return bounds_from(x, least_curvature(as_energy(energy), points, float(x.std(0).mean()), Noise(seed)))
+    target = as_energy(energy)
+    curvature = least_curvature(target, points, float(x.std(0).mean()), Noise(seed))
+    if curvature > 0 and target.uses_autograd and kinked(lambda x, _: target(x)[:, None], Batch(points)):
+        curvature = 0.0
+    return bounds_from(x, curvature)
 
 
 def bounds_from(samples: Tensor, curvature: float) -> Bounds:

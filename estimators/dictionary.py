@@ -1,6 +1,5 @@
 """Atoms in which samples are sparse: learned by sparse coding, as an orthogonal basis, or by an autoencoder."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -10,13 +9,13 @@ from scipy.fft import dct
 from torch import Tensor, nn
 
 from estimators.neural import minimise
+from estimators.sparse_coding import learn_atoms
 from estimators.training import Options
 from samplers.runtime.arrays import as_finite, as_floating, like
 from samplers.runtime.noise import Noise, Seed
-from samplers.runtime.subsets import evenly
+from samplers.runtime.threads import serial_torch
 
 _SETTLED = 2e-3  # The relative gain of a last step.
-_MOST_EPOCHS = 200
 
 
 @dataclass(frozen=True)
@@ -66,24 +65,11 @@ def _scaled(samples: Any) -> tuple[Tensor, float]:
 
 def learn_dictionary(samples: Any, count: int, strength: float = 1.0, *, seed: Seed = None) -> Dictionary:
     """Minimise ½|x − c·atoms|² + strength·|c|₁, for samples scaled to unit mean square (Mairal et al., 2010)."""
-    from sklearn.decomposition import MiniBatchDictionaryLearning
-
-    x, state = _scaled(samples)[0].numpy(), int(Noise(seed).host.integers(2**32))
-    learner = MiniBatchDictionaryLearning(
-        count,
-        alpha=strength,
-        max_iter=_MOST_EPOCHS,
-        tol=1e-4,
-        max_no_improvement=100,
-        fit_algorithm="cd",
-        transform_algorithm="lasso_cd",
-        random_state=state,
-    )
-    with warnings.catch_warnings(action="ignore"):  # Its inner solver need not be exact.
-        tried = x[evenly(len(x), 2000)]
-        left = tried - learner.fit(x).transform(tried) @ learner.components_
-    atoms = learner.components_ / np.linalg.norm(learner.components_, axis=1, keepdims=True)
-    return Dictionary(like(atoms, samples), float(np.mean(left**2) / np.mean(tried**2)), learner.n_iter_ < _MOST_EPOCHS)
+    if count < 1 or not 0 < strength < np.inf:
+        raise ValueError(f"need count ≥ 1 and a positive strength, not {count} and {strength}")
+    with serial_torch():
+        atoms, error, converged = learn_atoms(_scaled(samples)[0], count, float(strength), Noise(seed).host)
+    return Dictionary(like(atoms, samples), error, converged)
 
 
 def learn_basis(samples: Any, threshold: float, iterations: int = 50) -> Dictionary:

@@ -9,11 +9,14 @@ from scipy.spatial import KDTree
 from scipy.special import digamma, entr, rel_entr
 from torch import Tensor
 
+from estimators.repeats import copies, distinct_rows, varies
 from samplers import Estimate
 from samplers.energy import as_energy, squared_norm
-from samplers.runtime.arrays import as_finite, as_floating
+from samplers.runtime.arrays import as_array, as_finite, as_floating
 
 _NEIGHBOURS = 4
+_DITHER = 1e-10  # Deviations.
+_MOST_REPEATED = 0.01  # Of the samples.
 
 
 def _table(values: Any, name: str) -> NDArray:
@@ -29,10 +32,14 @@ def _tables(p: Any, q: Any) -> tuple[NDArray, NDArray]:
     return _table(p, "p"), _table(q, "q")
 
 
-def _mean(values: Any) -> Estimate:
+def _mean(values: Any, repeats: float = 1.0) -> Estimate:
     values = np.asarray(values)
     with np.errstate(invalid="ignore"):  # An infinite term has no spread.
-        return Estimate(float(values.mean()), float(values.std() / max(len(values) - 1, 1) ** 0.5))
+        return Estimate(float(values.mean()), float(values.std() / max(len(values) / repeats - 1, 1) ** 0.5))
+
+
+def _mean_over(samples: Any, values: Any) -> Estimate:
+    return _mean(values, copies(as_array(as_floating(samples))))
 
 
 def _log_ratio(p: Callable[[Tensor], Tensor], q: Callable[[Tensor], Tensor], samples: Any) -> NDArray:
@@ -54,48 +61,64 @@ def mutual_information(joint: Any) -> float:
 
 def kl_divergence(p: Any, q: Any, samples: Any = None) -> float | Estimate:
     """E_p log(p/q), between tables; or between normalised energies, −log p and −log q, over `samples` of p."""
-    return float(rel_entr(*_tables(p, q)).sum()) if samples is None else _mean(_log_ratio(p, q, samples))
+    return float(rel_entr(*_tables(p, q)).sum()) if samples is None else _mean_over(samples, _log_ratio(p, q, samples))
 
 
 def total_variation(p: Any, q: Any, samples: Any = None) -> float | Estimate:
     """½ Σ|p − q| = E_p max(1 − q/p, 0), from 0 to 1, with the arguments of `kl_divergence`. It is at most √(KL/2)."""
     if samples is None:
         return float(np.abs(np.subtract(*_tables(p, q))).sum() / 2)
-    return _mean(-np.expm1(-_log_ratio(p, q, samples).clip(0)))
+    return _mean_over(samples, -np.expm1(-_log_ratio(p, q, samples).clip(0)))
 
 
 def fisher_divergence(p: Callable[[Tensor], Tensor], q: Callable[[Tensor], Tensor], samples: Any) -> Estimate:
     """E_p |∇log p − ∇log q|², between energies that need not be normalised, over `samples` of p."""
     x = as_floating(samples)
-    return _mean(squared_norm(as_energy(p).gradient(x) - as_energy(q).gradient(x)).cpu())
+    return _mean_over(samples, squared_norm(as_energy(p).gradient(x) - as_energy(q).gradient(x)).cpu())
 
 
 def _standardised(samples: Any) -> tuple[NDArray, NDArray]:
     x = np.atleast_1d(as_finite(samples, "the samples"))
     x = x.reshape(len(x), -1)
-    if len(x) <= _NEIGHBOURS or not (scale := x.std(0)).all():
+    if len(x) <= _NEIGHBOURS or not varies(x).all():
         raise ValueError(f"need more than {_NEIGHBOURS} samples, in which every coordinate varies")
-    return x / scale, scale
+    return x / x.std(0), x.std(0)
 
 
-def _radii(x: NDArray) -> NDArray:
-    radii = KDTree(x).query(x, [_NEIGHBOURS + 1], p=np.inf)[0][:, 0]
-    if not radii.all():
-        raise ValueError("many samples are equal, so they have no density: count them, and pass the table instead")
-    return radii
+def _refuse_repeats(x: NDArray) -> None:
+    counts = distinct_rows(x)[2]
+    if (repeated := counts[counts > 1].sum() / len(x)) > _MOST_REPEATED or counts.max() > _NEIGHBOURS:
+        raise ValueError(
+            f"{repeated:.0%} of the samples are equal to another, so they have no density: drop the repeated rows, "
+            "or if the values are discrete, count them and pass the table instead"
+        )
+
+
+def _radii(x: NDArray) -> tuple[NDArray, NDArray]:
+    """The distance to each sample's last neighbour, and that neighbour."""
+    distances, neighbours = KDTree(x).query(x, [_NEIGHBOURS + 1], p=np.inf)
+    return distances[:, 0], x[neighbours[:, 0]]
 
 
 def entropy_of_samples(samples: Any) -> Estimate:
     """Differential entropy from nearest neighbours (Kozachenko and Leonenko, 1987): biased past a few dimensions."""
     x, scale = _standardised(samples)
-    return _mean(digamma(len(x)) - digamma(_NEIGHBOURS) + x.shape[1] * np.log(2 * _radii(x)) + np.log(scale).sum())
+    _refuse_repeats(x)
+    radii, neighbours = _radii(x)
+    if len(discrete := np.flatnonzero((neighbours == x).mean(0) > 0.5)):
+        raise ValueError(f"coordinates {discrete.tolist()} are discrete or coarsely rounded, so there is no density")
+    return _mean(digamma(len(x)) - digamma(_NEIGHBOURS) + x.shape[1] * np.log(2 * radii) + np.log(scale).sum())
 
 
 def mutual_information_of_samples(x: Any, y: Any) -> Estimate:
     """Between paired continuous samples, from nearest neighbours (Kraskov, Stögbauer and Grassberger, 2004)."""
-    parts = _standardised(x)[0], _standardised(y)[0]
+    parts = [_standardised(x)[0], _standardised(y)[0]]
     if len(parts[0]) != len(parts[1]):
         raise ValueError(f"the samples must be paired, but there are {len(parts[0])} and {len(parts[1])}")
-    radii = np.nextafter(_radii(np.hstack(parts)), 0)
+    _refuse_repeats(np.hstack(parts))
+    # Rounded values give tied distances, which would all be counted on one side.
+    random = np.random.default_rng(0)
+    parts = [part - part.mean(0) + _DITHER * random.standard_normal(part.shape) for part in parts]
+    radii = np.nextafter(_radii(np.hstack(parts))[0], 0)
     counts = [KDTree(part).query_ball_point(part, radii, p=np.inf, return_length=True) for part in parts]
     return _mean(digamma(_NEIGHBOURS) + digamma(len(radii)) - digamma(counts).sum(0))

@@ -12,6 +12,7 @@ from samplers import HMC, Energy, Kernel
 from samplers.driving import run_kernel, unwhitened
 from samplers.energy import Whitened, as_energy
 from samplers.runtime.noise import Noise
+from samplers.runtime.subsets import evenly
 from samplers.warmup import warm_up
 
 _TUNING_CHAINS = 64
@@ -73,7 +74,7 @@ class Family(ABC):
         """A function, tuned on `chains`, that takes any chains to nearly independent draws given θ."""
         tuned, scaling = kernel or HMC(), None
         if tuned.step_size is None:
-            x, context = chains.rows(slice(_TUNING_CHAINS))
+            x, context = chains.rows(torch.from_numpy(evenly(len(chains.x), _TUNING_CHAINS)))
             whitened, tuned = warm_up(self.energy(theta, context), x, tuned, _TUNING_STEPS, noise)
             tuned = replace(tuned, step_size=float(torch.as_tensor(tuned.size).median()))
             scaling = whitened.preconditioner

@@ -36,6 +36,10 @@ class Fit:
         """Standard errors of θ."""
         return self.covariance.diagonal() ** 0.5
 
+    def widened(self, factor: float) -> "Fit":
+        """With this many times the covariance."""
+        return replace(self, covariance=factor * self.covariance)
+
     def like(self, data: Any) -> "Fit":
         """This fit in NumPy arrays, unless the data were tensors."""
         if isinstance(data, Tensor) or (isinstance(data, Sequence) and isinstance(data[0], Batch)):

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from estimators.neural import batches
+from estimators.repeats import distinct_rows, varies
 from estimators.training import Options, Training, train
 from samplers.kernels.metropolis import MetropolisHastings
-from samplers.runtime.arrays import as_finite, as_floating, like
+from samplers.runtime.arrays import as_array, as_finite, as_floating, like
 from samplers.runtime.noise import Noise, Seed
 
 _HELD_OUT = 10  # One sample in this many.
@@ -77,14 +79,17 @@ def fit_flow(
     except ModuleNotFoundError as error:
         raise ImportError('flows need zuko: install the extra with pip install ".[flows]"') from error
     x = torch.from_numpy(as_finite(data, "the data")).to(data.device if isinstance(data, Tensor) else "cpu")
-    if not x.ndim or len(x) < _HELD_OUT or not (x.std(0) > 0).all():
+    if not x.ndim or len(x) < _HELD_OUT or not varies(as_array(x)).all():
         raise ValueError(f"a flow needs {_HELD_OUT} samples or more, in which every coordinate varies")
     if x[0].numel() > _MOST_COORDINATES:
         raise ValueError(f"a flow takes at most {_MOST_COORDINATES} coordinates, not {x[0].numel()}")
     mean, noise = x.mean(0), Noise(seed)
     centred = (x - mean).reshape(len(x), -1)
     root = _root(centred)
-    white = (centred @ root.inverse()).float()[noise.host.permutation(len(x))]
+    # Copies of a row stay together, or the held-out loss would reward learning them by heart.
+    firsts, kinds, _ = distinct_rows(as_array(x))
+    order = np.argsort(noise.host.permutation(len(x))[firsts[kinds]])
+    white = (centred @ root.inverse()).float()[order]
     held_out, kept = white.tensor_split([min(math.ceil(len(x) / _HELD_OUT), _MOST_HELD_OUT)])
     with torch.random.fork_rng([]):  # Zuko draws its first weights from the global generator.
         torch.default_generator.manual_seed(int(noise.host.integers(2**62)))

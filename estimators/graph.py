@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from estimators.fit import FitError
+from estimators.repeats import copies, varies
 from samplers import ConvergenceWarning
 from samplers.runtime.arrays import as_finite, like
 
@@ -37,9 +38,9 @@ def sparse_precision(data: Any, strength: float | None = None) -> GaussianGraph:
     x = np.atleast_1d(as_finite(data, "the data"))
     x = x.reshape(len(x), -1)
     (count, size), scale = x.shape, x.std(0)
-    if count < 3 or size < 2 or not scale.all():
+    if count < 3 or size < 2 or not varies(x).all():
         raise FitError("a graph needs 3 or more samples of 2 or more variables, none of them constant")
-    correlation = np.corrcoef(x.T)
+    correlation, count = np.corrcoef(x.T), round(count / copies(x))
     # With many samples a variable, shrinking only adds bias.
     strength = np.sqrt(np.log(size) / count) * min(1, size / count) if strength is None else strength
     if not strength >= 0:

@@ -16,10 +16,12 @@ from torch import Tensor
 
 from estimators.family import Batch, Family, Move
 from estimators.fit import Fit, FitError, inverse, nearest_allowed
+from estimators.jumps import Jumping
 from estimators.priors import Prior
-from estimators.problem import as_problem
+from estimators.problem import as_problem, copies_in, surveyed
 from estimators.score import score_statistics
 from estimators.support import match_exactly
+from estimators.twins import have_mixed
 from samplers import ConvergenceWarning, Kernel
 from samplers.runtime.noise import Noise, Seed
 from samplers.runtime.progress import progress_bar
@@ -28,6 +30,7 @@ from samplers.runtime.subsets import evenly
 _PERSISTENT_VALUES = 2**19  # Samples beyond this many values get chains only in the closing passes.
 _FEWEST_VALUES = 2**15  # Smaller data sets are given several chains a sample.
 _CHAINS_PER_FEATURE = 1
+_FEWEST_FOR_A_SPREAD = 16  # Samples.
 _DRAWS = 3  # From each chain, at each θ.
 _AVERAGED = 4  # Settled iterations that the answer averages.
 _CLOSING_PASSES = 3
@@ -151,9 +154,9 @@ def maximum_likelihood(
     """Find the θ whose model matches the mean of Φ on the data.
 
     Arguments are as in `score_matching`, whose answer is the default `start`. The chains use
-    self-tuning HMC unless given a `kernel`. The errors include the noise of the chains. A fit that
-    has not settled after `iterations` steps has `converged=False` and gives a warning. A `prior`
-    with no strength gets the one with the most evidence.
+    self-tuning HMC and jumps between the data's modes, unless given a `kernel`. The errors include the noise of the
+    chains. A fit that has not settled after `iterations` steps, or whose chains do not mix, has `converged=False` and
+    gives a warning. A `prior` with no strength gets the one with the most evidence.
 
     With a `support`, an array of all possible points or a range (low, high) on the line, sums replace the chains, and
     the result is an `ExactFit`.
@@ -162,17 +165,15 @@ def maximum_likelihood(
         raise ValueError(f"iterations must be at least 1, not {iterations}")
     family, batches = as_problem(features, data, context, prior is not None)
     if support is None:
-        return by_chains(
-            family, batches, start, seed, progress, kernel=kernel, iterations=iterations, prior=prior
-        ).like(data)
+        fit = by_chains(family, batches, start, seed, progress, kernel=kernel, iterations=iterations, prior=prior)
+        return fit.widened(copies_in(data)).like(data)
     if prior is not None or batches[0].context is not None:
         raise ValueError("a support can be summed over only without a prior and without a context")
     with torch.no_grad():
         values = torch.cat([family.features(*batch).double() for batch in batches])
         fit = match_exactly(lambda x: family.features(x, None), values.mean(0), support, batches[0].x.shape[1:])
-    return replace(
-        fit, covariance=fit.covariance @ torch.atleast_2d(values.T.cov()) @ fit.covariance / len(values)
-    ).like(data)
+    sandwich = fit.covariance @ torch.atleast_2d(values.T.cov()) @ fit.covariance / len(values)
+    return replace(fit, covariance=sandwich).widened(copies_in(data)).like(data)
 
 
 def by_chains(
@@ -184,12 +185,32 @@ def by_chains(
         if not start.any():
             raise FitError("every feature has a zero Laplacian, so score matching gives no start: pass start=")
     theta = torch.as_tensor(start, dtype=torch.float64, device=batches[0].x.device)
+    noise, samples, kernel = Noise(seed), surveyed(batches), settings.get("kernel")
     with torch.no_grad(), progress_bar(None, "matching moments", progress) as bar:
-        fit = match_moments(family, batches, theta, Noise(seed), on_step=bar.update, **settings)
-    if not fit.converged:
-        message = f"the moments were not matched after {fit.iterations} iterations, so θ is not the maximum"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return fit
+        # The caller's own moves may keep to a lattice or a surface, which a jump would leave.
+        if kernel is None and type(family).mover is Family.mover:
+            family = Jumping(family, samples.x, noise)
+        widest_gap = None if settings.get("prior") else _widest_gap(family, samples)
+        fit = match_moments(family, batches, theta, noise, on_step=bar.update, widest_gap=widest_gap, **settings)
+        if not fit.converged:
+            fault = f"the moments were not matched after {fit.iterations} iterations, so θ is not the maximum"
+        elif not have_mixed(family, samples, family.mover(fit.theta, samples, noise, kernel), noise):
+            fault = (
+                "the chains have not mixed: they stay in the modes that they start in, so the weights of those are "
+                "not fitted. Pass a kernel that crosses between them, or a support to sum over"
+            )
+        else:
+            return fit
+    warnings.warn(fault, ConvergenceWarning, stacklevel=3)
+    return replace(fit, converged=False)
+
+
+def _widest_gap(family: Family, samples: Batch) -> Tensor | None:
+    """A few deviations of each feature, where the samples can tell."""
+    if len(samples.x) < _FEWEST_FOR_A_SPREAD:
+        return None
+    deviation = family.features(*samples.rows(torch.from_numpy(evenly(len(samples.x), 1024)))).double().std(0)
+    return torch.where(deviation > 0, 5 * deviation, torch.inf)
 
 
 def match_moments(
@@ -202,10 +223,12 @@ def match_moments(
     on_step: Callable[[], object] = lambda: None,
     prior: Prior | None = None,
     target: Tensor | None = None,
+    widest_gap: Tensor | None = None,
 ) -> Fit:
     """The iteration behind `maximum_likelihood`, which reports through `Fit.converged` alone.
 
-    With a `target` for the mean of Φ, the batches only start the chains.
+    With a `target` for the mean of Φ, the batches only start the chains. A few chains that run far off make every
+    step look small, so a fit that settles with a mean of Φ off by more than the `widest_gap` is an error.
     """
     persistent = _PersistentChains(family, batches, len(theta), target)
     dimension, fisher = persistent.dimension, None
@@ -228,6 +251,8 @@ def match_moments(
         estimates = torch.stack([estimate for estimate, _ in settled])
         theta = estimates.mean(0) * (estimates.median(0).values != 0)  # Averaging would blur an L1 prior's zeros.
         moments = _total(part for _, part in settled)
+        if widest_gap is not None and ((moments.gap / moments.chains).abs() > widest_gap).any():
+            raise FitError("some chains ran far from the data, so exp(−θ·Φ) is no density: try another start")
     samples = persistent.samples if target is None else moments.chains
     if not persistent.covers_data:
         for _ in range(_CLOSING_PASSES):
@@ -254,7 +279,7 @@ def _covariance(moments: _Gaps, samples: int, invert: Callable[[Tensor], Tensor]
     bread = invert(fisher + 1e-3 * scatter)
     # The gaps hold the noise of `_DRAWS` draws, of which only a share is left in the average over chains.
     surplus = fisher / _DRAWS * (1 - samples / moments.chains)
-    if samples < 16:
+    if samples < _FEWEST_FOR_A_SPREAD:
         scatter = fisher * (1 + 1 / _DRAWS)
     values, vectors = torch.linalg.eigh(bread @ (scatter - surplus) @ bread / samples)
     return vectors * values.abs() @ vectors.T

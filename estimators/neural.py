@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.family import Batch
+from estimators.kinks import kinked
 from estimators.training import Options, Training, train
 from samplers.energy import per_chain
 from samplers.runtime.arrays import as_tensor
@@ -114,6 +116,15 @@ def recorrupted(denoiser: nn.Module, noisy: Tensor, noise: Noise, strength: floa
     return errors - 1, noisy + change
 
 
+def _refuse_kinks(network: nn.Module, x: Tensor, *context: Tensor) -> None:
+    network.eval()  # Dropout would look like a step.
+    if kinked(lambda x, context: network(x, *context).reshape(len(x), -1), Batch(x, context)):
+        raise ValueError(
+            "the energy has kinks, as from ReLU, whose curvature this loss cannot see: "
+            "use a smooth activation such as SiLU, or denoising_score_matching"
+        )
+
+
 def sliced_score_matching(
     network: nn.Module,
     data: Any | Draw,
@@ -127,11 +138,13 @@ def sliced_score_matching(
 ) -> Training:
     """Fit the score s of the data themselves, by minimising E[½|s|² + vᵀ(∇s)v] over random signs v.
 
-    This is Song et al. (2019), with reduced variance. The network must be smooth: ReLU has no curvature to
-    differentiate. The arguments are those of `denoising_score_matching`.
+    This is Song et al. (2019), with reduced variance. An energy must be smooth: ReLU has no curvature to
+    differentiate, and is refused. The arguments are those of `denoising_score_matching`.
     """
     if output not in ("score", "energy"):
         raise ValueError(f"output must be 'score' or 'energy', not {output!r}")
+    if output == "energy":
+        _refuse_kinks(network, *batches(network, data, batch)(Noise(0)))
 
     def loss(noise: Noise, x: Tensor, *context: Tensor) -> Tensor:
         x, signs = x.detach().requires_grad_(), noise.normal(x).sign()

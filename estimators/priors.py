@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from estimators.fit import inverse
-from samplers.runtime.compiling import compiled
+from estimators.lasso import lasso_path
 
 _FOLDS = 10
 _CANDIDATES = 60
-_MOST_SWEEPS = 2000
 
 
 @dataclass(frozen=True)
@@ -92,28 +90,6 @@ class L2(Prior):
         return (strengths * path.square().sum(1) + volume) / 2
 
 
-@compiled
-def _descend(hessian: NDArray, pull: NDArray, strengths: NDArray) -> NDArray:
-    """Coordinate descent down the rising `strengths`, each from the last answer (Friedman et al., 2007).
-
-    Scikit-learn's solvers need a design matrix, which score matching does not have, or else fail on its tied pulls.
-    """
-    path, theta, slope = np.empty((len(strengths), len(pull))), np.zeros(len(pull)), pull.copy()
-    for index in range(len(strengths) - 1, -1, -1):
-        for _ in range(_MOST_SWEEPS):
-            gain = 0.0
-            for k in np.flatnonzero(np.diag(hessian) > 0):
-                alone = slope[k] + hessian[k, k] * theta[k]
-                change = np.sign(alone) * max(abs(alone) - strengths[index], 0.0) / hessian[k, k] - theta[k]
-                if change:
-                    theta[k], gain = theta[k] + change, gain + hessian[k, k] * change**2
-                    slope -= change * hessian[k]
-            if gain <= 1e-16 * abs((theta * pull).sum()):
-                break
-        path[index] = theta
-    return path
-
-
 class L1(Prior):
     """strength·Σ|θ|: a Laplace prior, which sets weak parameters to zero. Its evidence is Schwarz's criterion."""
 
@@ -121,7 +97,7 @@ class L1(Prior):
         return pull.abs().max() * pull.new_tensor(np.geomspace(1e-5, 1, _CANDIDATES))
 
     def path(self, hessian: Tensor, pull: Tensor, strengths: Tensor) -> Tensor:
-        return pull.new_tensor(_descend(*(part.double().numpy(force=True) for part in (hessian, pull, strengths))))
+        return pull.new_tensor(lasso_path(*(part.double().numpy(force=True) for part in (hessian, pull, strengths))))
 
     def response(self, hessian: Tensor, theta: Tensor, strength: float) -> Tensor:
         active = (theta != 0).outer(theta != 0)

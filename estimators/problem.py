@@ -5,11 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from estimators.family import Batch, Family
-from samplers.runtime.arrays import as_tensor
+from estimators.repeats import copies
+from samplers.runtime.arrays import as_array, as_tensor, require_double
+from samplers.runtime.subsets import evenly
 
 _VALUES_PER_BATCH = 2**22
+_SURVEYED_BATCHES, _SURVEYED_VALUES = 16, 2**20
 
 
 class _FunctionFamily(Family):
@@ -37,6 +41,7 @@ class _Slices(Sequence[Batch]):
         start = self._starts[index]
         rows = slice(start, start + self._starts.step)
         x = as_tensor(self._data[rows])
+        require_double(x.device, "estimation")
         if not x.isfinite().all():
             first = start + int((~x.isfinite()).nonzero()[0, 0])
             raise ValueError(f"the data hold NaN or infinity, first in sample {first}: remove those samples")
@@ -71,3 +76,22 @@ def as_problem(
             "use a prior, fewer features, or more samples (large fields can be cut into patches)"
         )
     return family, _Slices(data, context, max(1, _VALUES_PER_BATCH // (count * (count + first.x[0].numel()))))
+
+
+def surveyed(batches: Sequence[Batch]) -> Batch:
+    """Samples from all through the data, about a million values at most."""
+    parts = []
+    for index in (chosen := evenly(len(batches), _SURVEYED_BATCHES)):
+        batch = batches[index]
+        if parts and batch.x.shape[1:] != parts[0].x.shape[1:]:
+            continue
+        wanted = max(_SURVEYED_VALUES // len(chosen) // batch.x[0].numel(), 2)
+        parts.append(batch.rows(torch.from_numpy(evenly(len(batch.x), wanted))))
+    return tree_map(lambda *rows: None if rows[0] is None else torch.cat(rows), *parts)
+
+
+def copies_in(data: Any) -> float:
+    """The factor by which repeated samples raise the covariance of an estimate, from the first few million values."""
+    if isinstance(data, Sequence) and isinstance(data[0], Batch):
+        return 1.0
+    return copies(as_array(data[: max(_VALUES_PER_BATCH // max(as_array(data[0]).size, 1), 2)]))

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from estimators.family import Batch, Family
-from estimators.fit import Fit, inverse, nearest_allowed
+from estimators.fit import Fit, FitError, inverse, nearest_allowed
+from estimators.kinks import kinked
 from estimators.priors import Prior
-from estimators.problem import as_problem
+from estimators.problem import as_problem, copies_in, surveyed
 from samplers import ConvergenceWarning
 
 _MOST_GROUPS = 2048
@@ -71,12 +72,19 @@ def score_matching(
     """Minimise E[½ |∇U|² − ΔU] over U = θ·Φ, which needs no sampling.
 
     `features` maps a tensor (n, *event), and the context if there is one, to (n, k). The features
-    must be smooth, and the density must vanish at the edge of its support. `data` is an array
+    must be smooth, which is tested, and the density must vanish at the edge of its support. `data` is an array
     (n, *event) or a sequence of `Batch`. The errors hold even if the family is wrong. A `prior`
     with no strength gets one by ten-fold cross-validation.
     """
     family, batches = as_problem(features, data, context, prior is not None)
-    fit = score_statistics(family, batches).solve(family, prior)
+    if type(family).score_statistics is Family.score_statistics and (
+        rough := kinked(family.features, surveyed(batches))
+    ):
+        raise FitError(
+            f"features {rough} have a kink or a step, as |x| and x > 0 do, which score matching cannot see: "
+            "round it off, or use maximum_likelihood"
+        )
+    fit = score_statistics(family, batches).solve(family, prior).widened(copies_in(data))
     if not fit.converged:
         warnings.warn(
             "every feature has a zero Laplacian, so θ = 0 is no density: use smooth features, "

@@ -1,12 +1,15 @@
 """Principal components when there are not many more samples than variables."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from estimators.repeats import copies, varies
+from samplers import ConvergenceWarning
 from samplers.runtime.arrays import as_finite, like
 
 _TRACY_WIDOM = 2.02  # Pure noise passes this many widths beyond the edge once in a hundred times.
@@ -75,18 +78,50 @@ def pca(data: Any) -> Components:
 
     The noise variance and the rank are found together: each component that passes the Tracy-Widom bound on the
     noise's largest eigenvalue (Johnstone, 2001) is taken out of the total variance, and the bound falls.
+    Constant variables hold no noise and are set aside, and repeated rows count as fewer samples.
     """
     x = as_finite(data, "the data", "samples", "variables")
+    varying = varies(x)
+    if len(x) < 3 or varying.sum() < 2:
+        raise ValueError(f"PCA needs at least 3 samples of 2 variables that are not constant, not shape {x.shape}")
+    found = spiked(x[:, varying], len(x) / copies(x))
+    if _noise_is_not_white(found):
+        message = (
+            "the noise does not look the same in all directions, so the rank may be too high: "
+            "scale the variables to equal noise, and drop those that are sums of others"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        found = replace(found, converged=False)
+    # Each constant variable is a last component, of no variance.
+    constant = np.flatnonzero(~varying)[: min(x.shape) - len(found.vectors)]
+    vectors = np.zeros((len(found.vectors) + len(constant), x.shape[1]))
+    vectors[: len(found.vectors), varying] = found.vectors
+    vectors[len(found.vectors) + np.arange(len(constant)), constant] = 1
+    whole = replace(found, mean=x.mean(0), eigenvalues=np.pad(found.eigenvalues, (0, len(constant))), vectors=vectors)
+    arrays: dict[str, Any] = {
+        name: like(part, data) for name, part in vars(whole).items() if isinstance(part, np.ndarray)
+    }
+    return replace(whole, **arrays)
+
+
+def _noise_is_not_white(found: Components) -> bool:
+    """Under unequal noise, most directions stand out from the quietest few, or those fall below the law's edge."""
+    values, noise = found.eigenvalues, found.noise
+    below_the_edge = noise.ratio < 0.25 and values[-1] < noise.edges[0] / 2 and noise.variance > 1e-10 * values[0]
+    return bool(found.rank > max(len(values) / 2, 2) or (found.rank and below_the_edge))
+
+
+def spiked(x: NDArray, independent: float) -> Components:
+    """`pca` of arrays, for samples that are worth so many `independent` ones, and with no test of its model."""
     (count, size), mean = x.shape, x.mean(0)
-    if count < 3 or size < 2:
-        raise ValueError(f"PCA needs at least 3 samples of 2 variables, not shape {x.shape}")
-    centred, freedom = torch.from_numpy(x - mean), count - 1
+    centred, freedom = torch.from_numpy(x - mean), max(round(independent), 3) - 1
+    divisor = count * freedom / (freedom + 1)
     if size <= count:
-        values, vectors = (part.numpy() for part in torch.linalg.eigh(centred.T @ centred / freedom))
+        values, vectors = (part.numpy() for part in torch.linalg.eigh(centred.T @ centred / divisor))
         values, vectors = values[::-1].clip(0), vectors.T[::-1].copy()
     else:
         _, singular, vectors = (part.numpy() for part in torch.linalg.svd(centred, full_matrices=False))
-        values = singular**2 / freedom
+        values = singular**2 / divisor
     roots = np.sqrt([freedom - 0.5, size - 0.5])
     bound = (roots.sum() ** 2 + _TRACY_WIDOM * roots.sum() * (1 / roots).sum() ** (1 / 3)) / freedom
     floor = max(values[0] * size * np.finfo(float).eps, np.finfo(float).tiny)  # Below it, eigenvalues are rounding.
@@ -101,5 +136,6 @@ def pca(data: Any) -> Components:
             break
         noise = MarchenkoPastur(noise.ratio, variance)
     stderr = noise.variance * (1 + spikes) * np.sqrt(2 / freedom / (1 - noise.ratio / spikes**2))
-    arrays = [like(a, data) for a in (mean, values, vectors, noise.variance * spikes, stderr, noise.overlap(spikes))]
-    return Components(arrays[0], arrays[1], arrays[2], noise, rank, arrays[3], arrays[4], arrays[5], converged)
+    return Components(
+        mean, values, vectors, noise, rank, noise.variance * spikes, stderr, noise.overlap(spikes), converged
+    )

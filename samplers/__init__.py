@@ -2,6 +2,7 @@
 
 from samplers.annealing import annealed_importance
 from samplers.chains import Chains, load
+from samplers.complaints import ConvergenceWarning
 from samplers.diagnostics import effective_sample_size, r_hat
 from samplers.diffusion import (
     annealed_langevin,
@@ -25,7 +26,7 @@ from samplers.kernels.spins import BinaryField, Gibbs, SpinFlip
 from samplers.kernels.tempering import Tempering
 from samplers.mixture import GaussianMixture
 from samplers.proposals import InverseTransform
-from samplers.run import ConvergenceWarning, resume, sample
+from samplers.run import resume, sample
 from samplers.runtime.files import FileError
 
 __all__ = [

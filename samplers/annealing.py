@@ -10,16 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samplers.complaints import ConvergenceWarning
 from samplers.direct import Weighted, weighted
 from samplers.energy import Blend, Energy, Whitened, as_energy
 from samplers.kernels.base import Kernel
 from samplers.kernels.hmc import HMC
 from samplers.kernels.spins import BinaryField
-from samplers.run import ConvergenceWarning, default_kernel, sample
+from samplers.run import default_kernel, sample
 from samplers.runtime.arrays import as_tensor, like
 from samplers.runtime.noise import Noise, Seed
 from samplers.runtime.progress import progress_bar
-from samplers.warmup import Scaling, warm_up
+from samplers.scaling import Scaling
+from samplers.warmup import warm_up
 
 _PILOT_CHAINS = 64
 _PILOT_STEPS = 200

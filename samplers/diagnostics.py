@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from samplers.runtime.arrays import as_array, like
@@ -32,11 +33,15 @@ def _halves(draws: Tensor) -> Tensor:
 
 def _normal_scores(halves: Tensor) -> Tensor:
     """Each value's rank among all chains, as the normal quantile: it has moments even if the target has none."""
-    from scipy.stats import rankdata  # Slow to import.
-
     pooled = halves.flatten(0, 1).movedim(0, -1).contiguous().numpy(force=True)
-    ranks = halves.new_tensor(rankdata(pooled, axis=-1)).movedim(-1, 0).reshape(halves.shape)
+    ranks = halves.new_tensor(np.apply_along_axis(_ranks, -1, pooled)).movedim(-1, 0).reshape(halves.shape)
     return torch.special.ndtri((ranks - 3 / 8) / (pooled.shape[-1] + 1 / 4))
+
+
+def _ranks(values: NDArray) -> NDArray:
+    """From 1, and averaged over ties. SciPy's function would take longer to import than a short run does."""
+    _, level, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where(np.isnan(values), np.nan, (ties.cumsum() - (ties - 1) / 2)[level])
 
 
 def _quantile(draws: Tensor, level: float) -> Tensor:
@@ -91,13 +96,16 @@ def _size(halves: Tensor) -> Tensor:
 
 
 def effective_sample_size(draws: Any, kind: str = "bulk") -> Any:
-    """How many independent draws would be as precise, for each coordinate: 0 if nothing moved.
+    """How many independent draws would be as precise, for each coordinate. A chain that never moved gives none.
 
     `kind` is "bulk", for the normal scores; "tail", for the 5% and 95% quantiles; or "mean", for the plain mean.
     """
     values = _checked(draws).double()
-    if kind == "tail":
-        return like(torch.minimum(*(_size(_halves(values <= _quantile(values, q))) for q in (0.05, 0.95))), draws)
-    if kind not in ("bulk", "mean"):
+    if kind not in ("bulk", "tail", "mean"):
         raise ValueError(f"kind must be 'bulk', 'tail' or 'mean', not {kind!r}")
-    return like(_size(_normal_scores(_halves(values)) if kind == "bulk" else _halves(values)), draws)
+    if kind == "tail":
+        size = torch.minimum(*(_size(_halves(values <= _quantile(values, q))) for q in (0.05, 0.95)))
+    else:
+        size = _size(_normal_scores(_halves(values)) if kind == "bulk" else _halves(values))
+    moving = values.amax(1) > values.amin(1)
+    return like(size * moving.double().mean(0), draws)

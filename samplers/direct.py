@@ -10,13 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from samplers.complaints import ConvergenceWarning
 from samplers.energy import as_energy, per_chain
+from samplers.pareto import pareto_k
 from samplers.proposals import Proposal, propose
-from samplers.run import ConvergenceWarning
-from samplers.runtime.arrays import as_finite, as_floating, like
+from samplers.runtime.arrays import as_array, as_finite, as_floating, like
 from samplers.runtime.noise import Noise, Seed
 
 _FEWEST_EFFECTIVE = 20
+_NO_VARIANCE = 0.5  # Pareto's k.
+_HARMLESS = 3  # Times the mean. The shape of a tail that ends below this does not matter.
 _BATCH_VALUES = 2**21
 _MOST_PROPOSED_VALUES = 1e10
 _SCRAMBLES = 16
@@ -88,6 +91,11 @@ class Weighted:
         return float(1 / self._shares.square().sum())
 
     @property
+    def pareto_k(self) -> float:
+        """How heavy the weights' tail is. Above ½ they have no variance, and above 0.7 the estimates are unreliable."""
+        return pareto_k(as_array(self._shares))
+
+    @property
     def log_z(self) -> Estimate:
         """log Z. Its error is the relative error of Z."""
         count = len(self.log_weights)
@@ -118,8 +126,13 @@ def weighted(draws: Any, log_weights: Tensor, remedy: str) -> Weighted:
     if not log_weights.max().isfinite():
         raise ValueError(f"no draw has a finite positive weight: {remedy}")
     result = Weighted(draws, like(log_weights, draws))
+    faults = []
     if result.ess < min(_FEWEST_EFFECTIVE, len(draws) / 2):
-        message = f"the weights are worth only {result.ess:.1f} draws, so the error bars are too small: {remedy}"
+        faults.append(f"are worth only {result.ess:.1f} draws")
+    if log_weights.softmax(0).max() * len(draws) > _HARMLESS and result.pareto_k > _NO_VARIANCE:
+        faults.append(f"have a heavy tail (Pareto k = {result.pareto_k:.2f})")
+    if faults:
+        message = f"the weights {' and '.join(faults)}, so the error bars are too small: {remedy}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return result
 

@@ -16,6 +16,12 @@ class Energy(ABC):
     def __call__(self, x: Tensor) -> Tensor:
         """U(x), which is +inf or NaN off the support."""
 
+    @property
+    def uses_autograd(self) -> bool:
+        """Whether no subclass has a gradient of its own."""
+        kind = type(self)
+        return kind.value_and_gradient is Energy.value_and_gradient and kind.gradient is Energy.gradient
+
     def value_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """U(x) and ∇U(x), outside any autograd graph."""
         with torch.enable_grad():
@@ -59,6 +65,9 @@ class _Tempered(Energy):
     def value_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = self.energy.value_and_gradient(x)
         return self.beta * value, per_chain(self.beta, x) * gradient
+
+    def gradient(self, x: Tensor) -> Tensor:
+        return per_chain(self.beta, x) * self.energy.gradient(x)
 
 
 class Blend(Energy):
@@ -137,7 +146,8 @@ class Whitened(Energy):
 
 def squared_norm(x: Tensor) -> Tensor:
     """|x|² for each member of a batch, summed in float64."""
-    return x.reshape(len(x), -1).square().sum(1, dtype=torch.float64)
+    rows = x if x.ndim == 2 else x.reshape(len(x), -1)
+    return (rows * rows).sum(1, dtype=torch.float64)
 
 
 def per_chain(values: Tensor | float, like: Tensor) -> Tensor:

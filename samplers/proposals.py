@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from samplers.energy import as_energy
-from samplers.runtime.arrays import as_array, as_finite, as_floating, like
+from samplers.runtime.arrays import as_array, as_finite, as_floating, like, require_double
 from samplers.runtime.noise import Noise, Seed
 
 _CELLS = 2**15
@@ -52,6 +52,8 @@ def propose(proposal: Any, count: int, noise: Noise) -> tuple[Any, Tensor]:
         raise TypeError(
             f"the proposal must be a SciPy or torch distribution, or have sample and log_prob: {proposal!r}"
         )
+    if isinstance(draws, Tensor):
+        require_double(draws.device, "weighting draws")
     density = next(getattr(proposal, name) for name in ("log_prob", "logpdf", "logpmf") if hasattr(proposal, name))
     return draws, as_floating(density(draws)).reshape(count, -1).double().sum(1)
 

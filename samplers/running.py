@@ -46,8 +46,8 @@ class Running:
 
     def ess(self) -> Tensor:
         """From the spread of the batches' means, so it is never much less than their number."""
-        moved, batches = self.squares.sum((0, 1)) > 0, self.means.flatten(0, 1)
-        return torch.where(moved, len(batches) * self.moments()[1] / batches.var(0), 0)
+        moving, batches = (self._pooled(slice(None))[1] > 0).double().mean(0), self.means.flatten(0, 1)
+        return torch.where(self.squares.sum((0, 1)) > 0, moving * len(batches) * self.moments()[1] / batches.var(0), 0)
 
     def r_hat(self) -> Tensor:
         """On chains split in halves."""

@@ -4,108 +4,137 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import linear
 
-from samplers.energy import Energy, Whitened, per_chain, squared_norm
-from samplers.kernels.base import Kernel, State
+from samplers.energy import Energy, per_chain, squared_norm
+from samplers.kernels.base import Kernel
 from samplers.runtime.noise import Noise
+from samplers.scaling import Moments, Scaled, Scaling, probed_scale, suggested_scaling
+from samplers.walls import wall_is_near
 
 _LARGEST_DENSE = 256
 _DRAWS_PER_DIMENSION = 20  # With fewer, a dense preconditioner is mostly noise.
 _SHORT_WINDOW = 10
 _FEWEST_LEARNING_STEPS = 150
-
-
-class Scaling(NamedTuple):
-    """The preconditioner L = diag(scale) · mixing, on flattened events. `mixing` may be absent."""
-
-    scale: Tensor
-    mixing: Tensor | None = None
-
-    def __call__(self, z: Tensor) -> Tensor:
-        return self.scale * (z if self.mixing is None else _mixed(linear, z, self.mixing))
-
-    def adjoint(self, gradient: Tensor) -> Tensor:
-        gradient = self.scale * gradient
-        return gradient if self.mixing is None else _mixed(torch.mm, gradient, self.mixing)
-
-
-def _mixed(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, matrix: Tensor) -> Tensor:
-    """On small chains a reshape costs as much as the product, so vectors go without."""
-    return product(x, matrix) if x.ndim == 2 else product(x.reshape(len(x), -1), matrix).view(x.shape)
+_ACCEPTANCE_AT_WALLS = 0.6
+_JITTER = 0.2  # In the logarithm of a step that is still a usual one.
+_HOPELESS = 1e-3  # An acceptance that foretells divergences, which are too rare for warm-up to wait for.
+_MOST_ACCEPTANCE = 0.99
+_CARE = 3  # After divergences, this many times fewer proposals may be rejected.
 
 
 class _DualAveraging:
     """Drives each chain's acceptance to a target (Hoffman and Gelman, arXiv:1111.4246, section 3.2)."""
 
-    def __init__(self, step: Tensor, target: float) -> None:
-        self.step, self._target, self._count = step, target, 0
-        self._centre = self._log_average = step.log()
-        self._shortfall = torch.zeros_like(step)
+    def __init__(self, step: NDArray, target: float) -> None:
+        self._target, self._count = target, 0
+        self.log_step = self.log_average = self._centre = np.log(step)
+        self._total_shortfall = np.zeros_like(step)
 
-    def update(self, acceptance: Tensor) -> None:
+    def update(self, acceptance: NDArray) -> None:
         self._count += 1
-        self._shortfall = self._shortfall.lerp(self._target - acceptance, 1 / (self._count + 10))
-        log_step = self._centre - self._count**0.5 / 0.1 * self._shortfall
-        self._log_average = self._log_average.lerp(log_step, self._count**-0.75)
-        self.step = log_step.exp()
-
-    @property
-    def average(self) -> Tensor:
-        return self._log_average.exp()
+        self._total_shortfall += self._target - acceptance
+        self.log_step = self._centre - self._count**0.5 / 0.1 / (self._count + 10) * self._total_shortfall
+        self.log_average = self.log_average + self._count**-0.75 * (self.log_step - self.log_average)
 
 
-class _Moments:
-    """Running covariance of batches of vectors, pooled over chains: all of it or its diagonal."""
+class _Mishaps(NamedTuple):
+    """Of a window: the share of proposals that were `invalid`, and whether any nearly `diverged` at a usual step."""
 
-    def __init__(self, first: Tensor, dense: bool) -> None:
-        self._origin, self._dense, self._count = first.reshape(len(first), -1).double().mean(0), dense, 0
-        self._sum = self._squares = self._origin.new_zeros(())
-
-    def add(self, batch: Tensor) -> None:
-        x = batch.reshape(len(batch), -1) - self._origin
-        self._count += len(x)
-        self._sum = self._sum + x.sum(0)
-        self._squares = self._squares + (x.T @ x if self._dense else x.square().sum(0))
-
-    def covariance(self) -> Tensor:
-        mean = self._sum / self._count
-        return self._squares / self._count - (mean.outer(mean) if self._dense else mean**2)
-
-    def deviation(self) -> Tensor:
-        return (self.covariance().diagonal() if self._dense else self.covariance()).clamp(min=0).sqrt()
+    invalid: float
+    diverged: bool
 
 
-def _scaling(positions: _Moments, gradients: _Moments | None, old: Scaling, dense: bool) -> Scaling:
-    """The preconditioner that a window of draws suggests.
+class WarmUp:
+    """Windows of steps, after which the coordinates are whitened anew. `target` has the chains at its origin."""
 
-    The geometric mean of the deviation of x and the inverse deviation of ∇U is exact for an
-    uncorrelated Gaussian, however little the chains have moved.
-    """
-    scale = deviation = positions.deviation()
-    if gradients is not None:
-        scale = (deviation / gradients.deviation()).sqrt().clamp(deviation, 10 * deviation)
-        scale = torch.where(gradients.deviation() > 0, scale, deviation)
-    moved = deviation > 0
-    scale = torch.where(moved, scale, old.scale.flatten()).to(old.scale.dtype).view(old.scale.shape)
-    if not (dense and moved.all()):
-        return Scaling(scale)
-    correlation = positions.covariance() / deviation.outer(deviation)
-    ridge = 1e-6 * torch.eye(len(correlation), dtype=correlation.dtype, device=correlation.device)
-    return Scaling(scale, torch.linalg.cholesky(correlation + ridge).to(scale.dtype))
+    def __init__(self, energy: Energy, start: Tensor, kernel: Kernel, noise: Noise, precondition: bool = True) -> None:
+        self.energy, self.kernel, self.noise, self.precondition = energy, kernel, noise, precondition
+        self.dimension, self.blind = start[0].numel(), not kernel.tuner().uses_gradient
+        probed = precondition and self.blind and self.dimension <= _LARGEST_DENSE
+        scale = probed_scale(energy, start) if probed else torch.ones_like(start[0])
+        self.target = Scaled(energy, start, Scaling(scale))
+        self.largest_step = self.dimension**-0.25
+        self.step = np.full(len(start), self.largest_step)
+        self.acceptance = kernel.tuner().target_acceptance
+        self.learner: Any = None
+        self.met_walls = False
 
+    def run(self, steps: int, on_step: Callable[[], object] = lambda: None, stop_at_walls: bool = False) -> Kernel:
+        """The tuned kernel. Chains that `stop_at_walls` do so once they know their scales."""
+        windows = _windows(steps) if self.precondition else [steps // 3, steps - steps // 3]
+        if self.precondition and steps >= _FEWEST_LEARNING_STEPS:
+            self.learner = self.kernel.tuner().learner()
+        for index, length in enumerate(windows, 1):
+            last = index == len(windows)
+            mishaps = self._window(length, self.precondition and not last, on_step)
+            # Were walls to use up the rejections, the step would shrink without end, since a shorter one avoids none.
+            if mishaps.invalid > (1 - self.acceptance) / 3 and not (self.met_walls or last):
+                self._heed_walls()
+            if mishaps.diverged and length > _SHORT_WINDOW and not self.met_walls:
+                self._take_care(last)
+            if self.met_walls and stop_at_walls and length > _SHORT_WINDOW:
+                break
+        learned = self.learner.settings(final=True) if self.learner else {}
+        return replace(self.kernel, step_size=self.kernel.tuned_step(self._on_device(self.step)), **learned)
 
-def _probed_scale(energy: Energy, start: Tensor) -> Tensor:
-    """For each coordinate, the displacement that bends the energy by about one nat, by bisection."""
-    scale, value = torch.ones_like(start[0]).flatten(), energy(start)
-    for index, axis in enumerate(torch.eye(len(scale), dtype=start.dtype, device=start.device)):
-        for factor in (1e4, 100, 10, 3, 2):
-            shift = (scale[index] * axis).view(start.shape[1:])
-            bend = (energy(start + shift) + energy(start - shift) - 2 * value).abs().nan_to_num(torch.inf)
-            scale[index] *= torch.where(bend.median() < 1, factor, 1 / factor)
-    return scale.view(start.shape[1:])
+    def _on_device(self, values: NDArray) -> Tensor:
+        return torch.as_tensor(values, device=self.target.origin.device)
+
+    def _window(self, length: int, measuring: bool, on_step: Callable[[], object]) -> _Mishaps:
+        target, tuner, scaling = self.target, self.kernel.tuner(), self.target.preconditioner
+        draws = length * len(self.step)
+        dense = length > _SHORT_WINDOW and 1 < self.dimension <= min(_LARGEST_DENSE, draws / _DRAWS_PER_DIMENSION)
+        # Without gradients, a window with few draws a coordinate shows only noise.
+        measuring = measuring and (not self.blind or draws >= _DRAWS_PER_DIMENSION * self.dimension**1.5)
+        # While the scales are still being found, a trajectory's length would only chase them.
+        learner = self.learner if length > _SHORT_WINDOW else None
+        positions = Moments(
+            lambda z: (scaling(z).unflatten(0, (-1, len(self.step))) + target.origin).flatten(0, 1), dense
+        )
+        gradients = None if self.blind else Moments(scaling.original_gradient, dense=False)
+        state = tuner.start(target, torch.zeros_like(target.origin))
+        search = _DualAveraging(self.step, self.acceptance)
+        invalid, diverged = np.zeros_like(self.step), np.zeros(len(self.step), bool)
+        for turn in range(length):
+            before, settings = state, learner.settings() if learner else {}
+            kernel = replace(tuner, step_size=self._on_device(np.exp(search.log_step)), **settings)
+            state, transition = kernel.step(target, state, self.noise)
+            acceptance, off_support = transition.acceptance.numpy(force=True), transition.invalid.numpy(force=True)
+            invalid += off_support
+            if transition.divergent is not None and turn >= _SHORT_WINDOW:
+                hopeless = transition.divergent.numpy(force=True) | ((acceptance < _HOPELESS) & ~off_support)
+                diverged |= hopeless & (search.log_step < search.log_average + _JITTER)
+            search.update(acceptance)
+            if learner:
+                learner.update(before, transition, restarted=not turn)
+            if measuring:
+                positions.add(state.position)
+            if measuring and gradients:
+                gradients.add(state.slope)
+            on_step()
+        self.step = np.exp(search.log_average)
+        if measuring:
+            new = suggested_scaling(positions, gradients, scaling)
+            # A coordinate whose scale shrank may have been the one that held the step down.
+            self.step = np.minimum(self.step * float((scaling.scale / new.scale).max()), self.largest_step)
+        self.target = Scaled(self.energy, target.position(state.position), new if measuring else scaling)
+        return _Mishaps(invalid.sum() / draws, bool(diverged.any()))
+
+    def _heed_walls(self) -> None:
+        learned = self.learner.settings() if self.learner else {}
+        kernel = self.kernel.beside_walls(self.largest_step, **learned)
+        if kernel is not None and wall_is_near(self.target, torch.zeros_like(self.target.origin), self.noise):
+            self.kernel, self.learner, self.acceptance, self.met_walls = kernel, None, _ACCEPTANCE_AT_WALLS, True
+
+    def _take_care(self, last: bool) -> None:
+        """Part of the target is too narrow for this step, as in a funnel. Rejections fall as its square."""
+        self.acceptance = min(1 - (1 - self.acceptance) / _CARE, _MOST_ACCEPTANCE)
+        if last:
+            self.step /= _CARE**0.5
 
 
 def _windows(steps: int) -> list[int]:
@@ -116,63 +145,12 @@ def _windows(steps: int) -> list[int]:
 
 
 def warm_up(
-    energy: Energy,
-    start: Tensor,
-    kernel: Kernel,
-    steps: int,
-    noise: Noise,
-    on_step: Callable[[], object] = lambda: None,
-    precondition: bool = True,
-) -> tuple[Whitened, Kernel]:
+    energy: Energy, start: Tensor, kernel: Kernel, steps: int, noise: Noise, precondition: bool = True
+) -> tuple[Scaled, Kernel]:
     """Run `steps` steps. Returns the preconditioned energy, whose origin is the chains, and the tuned kernel."""
-    tuner, dimension = kernel.tuner(), start[0].numel()
-    blind = not tuner.uses_gradient
-    probed = precondition and blind and dimension <= _LARGEST_DENSE
-    scaling = Scaling(_probed_scale(energy, start) if probed else torch.ones_like(start[0]))
-    target = Whitened(energy, start, scaling)
-    largest_step = dimension**-0.25
-    step = start.new_full(start.shape[:1], largest_step, dtype=torch.float64)
-    windows = _windows(steps) if precondition else [steps // 3, steps - steps // 3]
-    learner: Any = tuner.learner() if precondition and steps >= _FEWEST_LEARNING_STEPS else None
-    for index, length in enumerate(windows, 1):
-        # While the scales are still being found, a trajectory's length would only chase them.
-        learning, measuring = learner and length > _SHORT_WINDOW, precondition and index < len(windows)
-        dense = 1 < dimension <= min(_LARGEST_DENSE, length * len(start) / _DRAWS_PER_DIMENSION)
-        dense = dense and length > _SHORT_WINDOW
-        state = tuner.start(target, torch.zeros_like(start))
-        search = _DualAveraging(step, tuner.target_acceptance)
-        positions = _Moments(target.origin, dense)
-        gradients = _Moments(energy.gradient(target.origin), False) if not blind else None
-        for turn in range(length):
-            before, settings = state, learner.settings() if learning else {}
-            state, transition = replace(tuner, step_size=search.step, **settings).step(target, state, noise)
-            search.update(transition.acceptance)
-            if learning:
-                learner.update(before, transition, restarted=not turn)
-            if measuring:
-                positions.add(target.position(state.position))
-            if measuring and gradients is not None:
-                gradients.add(_original_gradient(state, scaling))
-            on_step()
-        step = search.average
-        # Without gradients, a window with few draws a coordinate shows only noise.
-        informative = not blind or length * len(start) >= _DRAWS_PER_DIMENSION * dimension**1.5
-        if measuring and informative:
-            old, scaling = scaling, _scaling(positions, gradients, scaling, dense)
-            # A coordinate whose scale shrank may have been the one that held the step down.
-            step = (step * (old.scale / scaling.scale).max()).clamp(max=largest_step)
-        target = Whitened(energy, target.position(state.position), scaling)
-    return target, replace(
-        kernel, step_size=kernel.tuned_step(step), **(learner.settings(final=True) if learner else {})
-    )
-
-
-def _original_gradient(state: State, scaling: Scaling) -> Tensor:
-    """∇U in the caller's coordinates, from the cached Lᵀ∇U."""
-    gradient = state.slope.reshape(len(state.slope), -1)
-    if scaling.mixing is not None:
-        gradient = torch.linalg.solve_triangular(scaling.mixing, gradient, upper=False, left=False)
-    return gradient / scaling.scale.flatten()
+    tuning = WarmUp(energy, start, kernel, noise, precondition)
+    kernel = tuning.run(steps)
+    return tuning.target, kernel
 
 
 def stiffness(energy: Energy, x: Tensor, noise: Noise, iterations: int = 20) -> Tensor:

@@ -14,6 +14,7 @@ from estimators.fit import FitError, inverse
 from estimators.ising.boltzmann import PairwiseFamily
 from estimators.ising.pseudolikelihood import PseudoLikelihood
 from estimators.likelihood import maximum_likelihood
+from estimators.repeats import copies, distinct_rows
 from samplers import BinaryField, ConvergenceWarning
 from samplers.runtime.arrays import as_array, like
 from samplers.runtime.noise import Noise, Seed
@@ -93,18 +94,21 @@ def inverse_ising(
         raise ValueError("strength is that of the L1 penalty: it must be positive, and needs sparse=True")
     if len(frozen := (s.sum(0).abs() == count).nonzero().flatten()):
         raise FitError(f"sites {frozen[:10].tolist()} never change, so their fields are infinite: leave them out")
-    if count <= sites and not sparse:
-        raise FitError(f"{count} samples are too few for the couplings of {sites} sites: add more, or pass sparse=True")
+    repeats = copies(np.packbits(as_array(s > 0), axis=1))
+    if (count := round(count / repeats)) <= sites and not sparse:
+        raise FitError(
+            f"{count} independent samples are too few for the couplings of {sites} sites: add more, or pass sparse=True"
+        )
     if method == "mean_field":
-        (couplings, fields), errors = _mean_field(s), partial(_jackknife, s)
+        (couplings, fields), errors = _mean_field(s), partial(_jackknife, s, repeats > 1)
     else:
-        problem = PseudoLikelihood(s)
+        problem = PseudoLikelihood(s, repeats)
         graph = torch.ones_like(s[0], dtype=torch.bool).expand(sites, sites)
         theta = None
         if method == "boltzmann" and not sparse:
             _check_size(graph)
         agreement = (problem.covariance + problem.mean.outer(problem.mean)).abs() * (1 - problem.eye)
-        if agreement.max() > 1 - 1 / count:
+        if agreement.max() > 1 - 1 / len(s):
             raise FitError(
                 f"sites {divmod(int(agreement.argmax()), sites)} always agree or always differ: leave one out"
             )
@@ -144,8 +148,10 @@ def _mean_field(spins: Tensor) -> tuple[Tensor, Tensor]:
     return couplings, mean.atanh() - couplings @ mean
 
 
-def _jackknife(spins: Tensor) -> tuple[Tensor, Tensor]:
-    groups, rows = min(_JACKKNIFE_GROUPS, len(spins)), torch.arange(len(spins))
+def _jackknife(spins: Tensor, repeated: bool) -> tuple[Tensor, Tensor]:
+    """Rows that are `repeated` are left out together."""
+    firsts, kinds, _ = distinct_rows(as_array(spins)) if repeated else (np.arange(len(spins)),) * 3
+    groups, rows = min(_JACKKNIFE_GROUPS, len(firsts)), torch.from_numpy(firsts.argsort().argsort()[kinds])
     couplings, fields = zip(*(_mean_field(spins[rows % groups != group]) for group in range(groups)), strict=True)
     return torch.stack(couplings).std(0, correction=0) * (groups - 1) ** 0.5, torch.stack(fields).std(
         0, correction=0

@@ -26,10 +26,10 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 class PseudoLikelihood:
-    """−mean Σ_i log p(s_i | the others), for spins (n, sites) of ±1 in float32."""
+    """−mean Σ_i log p(s_i | the others), for spins (n, sites) of ±1 in float32, which count as n / `copies`."""
 
-    def __init__(self, spins: Tensor) -> None:
-        self.spins, self.mean = spins, spins.mean(0)
+    def __init__(self, spins: Tensor, copies: float = 1.0) -> None:
+        self.spins, self.mean, self.copies = spins, spins.mean(0), copies
         self.centred, self.eye = spins - self.mean, torch.eye(spins.shape[1], device=spins.device)
         self.covariance = self.centred.T @ self.centred / len(spins)
         values, self._axes = torch.linalg.eigh(self.covariance)
@@ -92,9 +92,9 @@ class PseudoLikelihood:
         for iteration in range(1, _MOST_NEWTON_STEPS + 1):
             expected = fields.tanh()
             weights = 1 - expected.square()
-            target = self.spins - (weights * (graph.sum(0) / weights.sum(0).clamp(min=1e-6))).clamp_(max=1).mul_(
-                expected
-            )
+            target = self.spins - (weights * (self.copies * graph.sum(0) / weights.sum(0).clamp(min=1e-6))).clamp_(
+                max=1
+            ).mul_(expected)
             slope = self.pull_back(target - expected) * graph
             step = self.solve(weights, slope, graph, 0.2)
             change, gain = self.local_fields(step), float(_dot(step, slope))
@@ -118,7 +118,7 @@ class PseudoLikelihood:
 
         The default strength is a little under the largest gradient that noise alone would give an absent bond.
         """
-        count, sites = self.spins.shape
+        count, sites = len(self.spins) / self.copies, self.spins.shape[1]
         strength = strength or 2 * math.sqrt(math.log(sites) / count * float(self.covariance.diagonal().mean()))
         theta = ahead = self.mean.atanh().diag()
         rate, momentum, threshold = 1.0, 0, strength / 2 * (1 - self.eye)
@@ -151,7 +151,7 @@ class PseudoLikelihood:
                 torch.linalg.inv(information + 1e-6 * torch.eye(len(design)).to(design)).diagonal().float()
             )
         bar = -float(torch.special.ndtri(torch.tensor(_FALSE_BONDS / theta.numel(), dtype=torch.float64)))
-        return (theta.square() > bar**2 * (variances + variances.T) / 2) | (self.eye > 0)
+        return (theta.square() > bar**2 * self.copies * (variances + variances.T) / 2) | (self.eye > 0)
 
     def errors(self, theta: Tensor, graph: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """Sandwich errors of J and h, from the change that random reweightings of the samples would make."""
@@ -160,4 +160,4 @@ class PseudoLikelihood:
         for _ in range(-(-max(min(4 * _BATCH_VALUES // size, 400), 24) // batch)):
             signs = noise.normal(self.spins.new_empty(batch, len(self.spins), 1)).sign()
             changes.append(self.solve(1 - expected**2, self.pull_back(signs * (self.spins - expected)), graph, 0.03))
-        return tuple(part.square().mean(0).sqrt() for part in self.split(torch.cat(changes)))  # type: ignore[return-value]
+        return tuple((self.copies * part.square().mean(0)).sqrt() for part in self.split(torch.cat(changes)))  # type: ignore[return-value]

@@ -13,6 +13,7 @@ from estimators.fit import FitError
 from estimators.markov.emissions import Categorical, Gaussian, as_symbols
 from estimators.markov.forest import Forest, HiddenForest
 from estimators.markov.sequences import MOST_SYMBOLS, Sequences
+from estimators.repeats import varies
 from samplers import ConvergenceWarning, MarkovChain
 from samplers.finite import as_stochastic
 from samplers.runtime.noise import Seed
@@ -159,7 +160,8 @@ def _guess(data: Sequences, states: int, kind: str, random: np.random.Generator)
         counts = np.bincount(as_symbols(x, MOST_SYMBOLS))
         weights = counts * random.exponential(size=(states, len(counts)))
         return HiddenMarkov(uniform, transitions, Categorical(weights / weights.sum(1, keepdims=True)))
-    if not (scale := x.std(0)).all():
+    scale = x.std(0)
+    if not varies(x).all():
         raise FitError("a feature is constant, so it has no Gaussian law: leave it out")
     # Jitter lets data with few distinct values fill every cluster.
     points = random.normal(x[random.integers(len(x), size=_CLUSTERED_STEPS)] / scale, 0.01)

@@ -14,6 +14,7 @@ JOBS = (
     "denoising",
     "real_noise",
     "chains",
+    "intervals",
     "spins",
     "fitting",
     "calls",

@@ -41,12 +41,12 @@ class State(NamedTuple):
 
 
 class Flight(NamedTuple):
-    """Where a trajectory of `steps` steps of size `step` ended, and its momentum there."""
+    """Where a trajectory as long as `steps` times the kernel's `step` ended, and its momentum there."""
 
     position: Tensor
     momentum: Tensor
-    step: Tensor
-    steps: int
+    step: float | Tensor
+    steps: float
 
 
 class Transition(NamedTuple):
@@ -93,6 +93,10 @@ class Kernel(ABC):
         """What learns this kernel's other settings during warm-up, if it has any: see `hmc.LengthSearch`."""
         return None
 
+    def beside_walls(self, usual_step: float, **learned: float) -> "Kernel | None":
+        """What to use instead if the energy has walls, unless a smaller step is all that it takes to avoid them."""
+        return None
+
     def visible(self, state: State, positions: Tensor) -> Tensor:
         """The rows of `positions` that are draws of the target."""
         return positions
@@ -128,9 +132,13 @@ def choose(first: Tensor, one: State, other: State) -> State:
 
 def metropolis(old: State, new: State, log_correction: Tensor | float, noise: Noise) -> tuple[State, Transition]:
     """Accept each proposal with probability min(1, exp(U_old − U_new + log_correction))."""
-    log_ratio = old.value - new.value + log_correction
-    invalid = ~(new.value.abs() < torch.inf) | log_ratio.isnan()
-    acceptance = log_ratio.clamp(max=0).exp().masked_fill(invalid, 0)
+    return tested(old, new, old.value - new.value + log_correction, noise)
+
+
+def tested(old: State, new: State, log_ratio: Tensor, noise: Noise) -> tuple[State, Transition]:
+    """The same, from the whole logarithm of the ratio."""
+    invalid = (log_ratio + new.value).isnan()  # An infinite energy meets its own negative here.
+    acceptance = log_ratio.clamp(max=0).exp_().masked_fill_(invalid, 0)
     return choose(noise.uniform(acceptance) < acceptance, new, old), Transition(acceptance, invalid)
 
 

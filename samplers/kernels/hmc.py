@@ -1,19 +1,25 @@
 """Hamiltonian Monte Carlo (Neal, arXiv:1206.1901), which learns how far to go from all chains together."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from samplers.energy import Energy, per_chain, squared_norm
-from samplers.kernels.base import DIVERGENT_ERROR, Flight, Kernel, State, Transition, metropolis
+from samplers.kernels.base import DIVERGENT_ERROR, Flight, Kernel, State, Transition, tested
+from samplers.runtime.arrays import as_array
+from samplers.runtime.compiling import has_kernel
 from samplers.runtime.noise import Noise
 
 _QUARTER_PERIOD = math.pi / 2
 _MOST_STEPS, _MOST_LEARNED_STEPS = 128, 512
+_MOST_IN_NUMPY = 2**15  # Values. On fewer, NumPy's calls are the quicker.
 _BLOCK = 10  # Trajectories between changes of length.
 _ELASTICITY = 0.6
 # Going on past the point of no correlation makes successive draws opposed, which sharpens means, and shares the fixed
@@ -27,13 +33,15 @@ class HMC(Kernel):
 
     `steps` is the mean number of leapfrog steps. Without it a trajectory lasts for the time `length`, which warm-up
     learns, and which is otherwise a quarter of a unit Gaussian's period. Each trajectory draws its length and varies
-    its step, so that no mode can resonate.
+    its step, so that no mode can resonate. Warm-up sets `walls` if it meets any, and leaving the support then
+    never counts as diverging.
     """
 
     steps: int | None = None
     length: float | None = None
+    walls: bool = False
 
-    target_acceptance: ClassVar[float] = 0.82
+    target_acceptance: ClassVar[float] = 0.92
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,8 +49,12 @@ class HMC(Kernel):
             raise ValueError(f"steps must be at least 1 and length positive, not {self.steps} and {self.length}")
 
     @cached_property
+    def _sizes(self) -> NDArray:
+        return as_array(self.size).ravel()
+
+    @cached_property
     def _mean_steps(self) -> float:
-        step = float(torch.as_tensor(self.size).median())
+        step = float(np.sort(self._sizes)[(len(self._sizes) - 1) // 2])
         if self.length is None:
             return self.steps or min(_QUARTER_PERIOD / step, _MOST_STEPS)
         return self.steps or min(self.length / step, _MOST_LEARNED_STEPS)
@@ -50,20 +62,53 @@ class HMC(Kernel):
     def learner(self) -> "LengthSearch | None":
         return LengthSearch() if self.steps is None and self.length is None else None
 
+    def beside_walls(self, usual_step: float, length: float = _QUARTER_PERIOD, **_: float) -> "HMC | None":
+        """With a set number of steps, the tuning of the step shortens the trajectories too."""
+        if self.steps is not None or self.length is not None:
+            return None
+        return replace(self, steps=math.ceil(1.5 * length / usual_step), walls=True)
+
     def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Transition]:
-        x, start_momentum = state.position, noise.normal(state.position)
-        h = per_chain(self.size, x) * noise.host.uniform(0.8, 1.2)
-        steps = max(round(self._mean_steps * noise.host.uniform(0.5, 1.5)), 1)
-        momentum = start_momentum.addcmul(h, state.slope, value=-0.5)
-        for _ in range(steps - 1):
-            x = x.addcmul(h, momentum)
-            momentum.addcmul_(h, energy.gradient(x), value=-1)
-        new = self.start(energy, x.addcmul(h, momentum))
-        momentum.addcmul_(h, new.slope, value=-0.5)
-        released = (squared_norm(start_momentum) - squared_norm(momentum)) / 2
-        moved, (acceptance, invalid, *_) = metropolis(state, new, released, noise)
-        divergent = (new.value - state.value - released > DIVERGENT_ERROR) & ~invalid
-        return moved, Transition(acceptance, invalid, divergent, Flight(new.position, momentum, h, steps))
+        start_momentum, (step_draw, length_draw) = noise.normal(state.position), noise.host.random(2).tolist()
+        stretch = 0.8 + 0.4 * step_draw
+        steps = max(round(self._mean_steps * (0.5 + length_draw)), 1)
+        new, momentum = self._trajectory(energy, state, start_momentum, stretch, steps)
+        released = torch.sub(squared_norm(start_momentum), squared_norm(momentum))
+        log_ratio = (state.value - new.value).add_(released, alpha=0.5)
+        moved, (acceptance, invalid, *_) = tested(state, new, log_ratio, noise)
+        # A trajectory that ends off the support has diverged only if its momentum blew up.
+        gain = log_ratio.masked_fill(invalid, 0) if self.walls else torch.where(invalid, released, log_ratio)
+        divergent = ~(gain > -DIVERGENT_ERROR)
+        return moved, Transition(
+            acceptance, invalid, divergent, Flight(new.position, momentum, self.size, stretch * steps)
+        )
+
+    def _trajectory(
+        self, energy: Energy, state: State, momentum: Tensor, stretch: float, steps: int
+    ) -> tuple[State, Tensor]:
+        """The state and the momentum at the end, after steps of `stretch` times the usual size."""
+        x, momentum = (part.clone(memory_format=torch.contiguous_format) for part in (state.position, momentum))
+        if not (has_kernel(x) and x.numel() <= _MOST_IN_NUMPY):
+            h = per_chain(self.size, x) * stretch
+            _leapfrog(x, momentum, state.slope, h, lambda: energy.gradient(x), steps)
+            new = self.start(energy, x)
+            return new, momentum.addcmul_(h, new.slope, value=-0.5)
+        flat, flat_momentum, slope = (part.numpy().ravel() for part in (x, momentum, state.slope))
+        sizes = self._sizes.astype(flat.dtype).repeat(len(flat) // len(self._sizes)) * stretch
+        with np.errstate(all="ignore"):
+            _leapfrog(flat, flat_momentum, slope, sizes, energy.gradient_at(x), steps)
+            new = self.start(energy, x)
+            flat_momentum -= sizes / 2 * new.slope.numpy().ravel()
+        return new, momentum
+
+
+def _leapfrog(x: Any, momentum: Any, slope: Any, h: Any, gradient: Callable[[], Any], steps: int) -> None:
+    """In place, on arrays or tensors, and all but the last half push. `gradient()` is that at the present x."""
+    momentum -= h / 2 * slope
+    for _ in range(steps - 1):
+        x += h * momentum
+        momentum -= h * gradient()
+    x += h * momentum
 
 
 class LengthSearch:
@@ -87,7 +132,8 @@ class LengthSearch:
     def update(self, before: State, transition: Transition, restarted: bool) -> None:
         """Take in one trajectory. `restarted` says that the coordinates have a new origin."""
         assert transition.flight is not None
-        end, momentum, h, steps = transition.flight
+        end, momentum, size, steps = transition.flight
+        h = per_chain(size, end)
         x, jump = before.position.reshape(len(end), -1), (end - before.position).reshape(len(end), -1)
         weight, push = transition.acceptance.to(x.dtype), (momentum * (h * steps)).reshape(jump.shape)
         if self._direction is None or restarted:
@@ -98,16 +144,21 @@ class LengthSearch:
         self._pull = self._pull.addmv((x - self._centre).T, (x - self._centre) @ self._direction)
         along, pushed = jump @ self._direction, push @ self._direction
         sums = torch.stack([(jump * push).sum(1), along * pushed, jump.square().sum(1), along.square()])
-        self._block.append(sums.nan_to_num(0, 0, 0) @ weight)
+        self._block.append(sums.nan_to_num(0, 0, 0) * weight)
         if len(self._block) < _BLOCK:
             return
-        rates, squares = torch.stack(self._block).sum(0).view(2, 2)
-        if (squares > 0).all() and (rates / squares).isfinite().all():
-            whole, slowest = (rates / squares).tolist()
+        rates, squares = torch.cat(self._block, 1).double().view(2, 2, -1)
+        elasticities = rates.sum(1) / squares.sum(1)
+        if elasticities.isfinite().all():
+            # The noise grows with the length, and would let a length that is far too great wander further up.
+            variances = (rates - elasticities[:, None] * squares).square().sum(1) / squares.sum(1) ** 2
+            whole, slowest = (elasticities - variances).tolist()
             # One direction is measured with much more noise than all of them.
             change = max(whole, slowest - 1 / math.sqrt(_BLOCK * len(x))) - _ELASTICITY
             step = float(h.median())
-            self.length = min(max(self.length * math.exp(max(change, -0.6)), step), _MOST_LEARNED_STEPS * step)
+            self.length = min(
+                max(self.length * math.exp(min(max(change, -0.6), 0.6)), step), _MOST_LEARNED_STEPS * step
+            )
         if 0 < (norm := float(self._pull.norm())) < math.inf:
             self._direction, self._pull = self._pull / norm, self._pull / 2
         self._logs.append(math.log(self.length))

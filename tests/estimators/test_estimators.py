@@ -72,7 +72,7 @@ def test_likelihood_fits_features_with_a_kink_from_a_start():
     with pytest.raises(FitError, match="start="):
         maximum_likelihood(torch.abs, data)
     with pytest.warns(samplers.ConvergenceWarning, match="zero Laplacian"):
-        assert not score_matching(torch.abs, data).converged
+        assert not score_matching(torch.clone, data).converged
     fit = maximum_likelihood(torch.abs, data, start=[1.0], seed=0)
     assert fit.theta[0] == pytest.approx(1 / np.abs(data).mean(), abs=1.5 * fit.stderr[0])
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from estimators.spikes import pca
+from estimators.spikes import spiked
 from multiscale.denoisers.noise.patches import along_a_curve, cut
 
 _PATCH_SIDES = 16, 5, 3  # By dimension.
@@ -33,12 +33,12 @@ def white_deviation(fields: NDArray) -> float:
     unit, size = np.median(sizes), patches.shape[1]
     usual = sizes <= _BRIGHTEST * unit
     patches = patches[usual] if _FEWEST_PATCHES <= usual.sum() < len(usual) else patches
-    halves, variances = [torch.from_numpy(patches[first::2] / unit) for first in (0, 1)], []
+    halves, variances = [patches[first::2] / unit for first in (0, 1)], []
     for training, measured in (halves, halves[::-1]):
-        components = pca(training)
+        components = spiked(training, len(training))
         # The last direction is the patch's mean. Weak signal hides under the noise's edge, so a third always goes.
         first = min(max(components.rank, size // 3), size - 1 - ceil(size / 4))
-        energies = (measured @ components.vectors[: size - 1].T).square()
+        energies = (torch.from_numpy(measured) @ torch.from_numpy(components.vectors[: size - 1]).T).square()
         signal, noise = energies[:, :first].sum(1).numpy(), energies[:, first:].sum(1).numpy()
         quiet = np.argsort(signal)[: max(_FEWEST_QUIET, ceil(_QUIET_SHARE * len(signal)))]
         variances.append(np.median(noise[quiet]) / chdtri(energies.shape[1] - first, 0.5))

@@ -18,7 +18,8 @@ from samplers.mixing import steps_to_forget
 from samplers.runtime.noise import Noise
 from samplers.runtime.subsets import evenly
 from samplers.runtime.threads import thread_map
-from samplers.warmup import Scaling, warm_up
+from samplers.scaling import Scaling
+from samplers.warmup import warm_up
 
 KERNELS = {"langevin": Langevin, "mala": MALA, "hmc": HMC}
 
