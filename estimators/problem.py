@@ -80,7 +80,7 @@ def as_problem(
 
 def surveyed(batches: Sequence[Batch]) -> Batch:
     """Samples from all through the data, about a million values at most."""
-    parts = []
+    parts: list[Batch] = []
     for index in (chosen := evenly(len(batches), _SURVEYED_BATCHES)):
         batch = batches[index]
         if parts and batch.x.shape[1:] != parts[0].x.shape[1:]:

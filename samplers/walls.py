@@ -69,11 +69,11 @@ class Box:
         if visited[0][0].numel() > _MOST_COORDINATES:
             return None
         deviation = torch.cat(list(visited)).std(0)
-        ends, bounds = deviation.new_full((2, deviation.numel()), torch.nan), [0.0]
+        ends, guesses = deviation.new_full((2, deviation.numel()), torch.nan), [0.0]
         for side, index in product(range(2), deviation.flatten().nonzero().flatten().tolist()):
             probe = _Probe(energy, visited, index, (2 * side - 1) * float(deviation.flatten()[index]))
-            if (bound := probe.wall(guesses=bounds)) is not None:
-                ends[side, index], bounds = bound, [bound, 0.0]
+            if (place := probe.wall(guesses)) is not None:
+                ends[side, index], guesses = place, [place, 0.0]
         low, high = ends.view(2, *deviation.shape)
         walls = low.isfinite().to(low) + high.isfinite().to(low)
         bound = torch.where(low.isfinite(), low, high).nan_to_num(0)

@@ -43,10 +43,16 @@ def read_noisy(noisy: Any, ndim: int | None, channel_axis: int | None) -> Given:
     return given
 
 
+def described(given: Given, sigma: Any) -> tuple[DescribedNoise, Given]:
+    """`DescribedNoise.of`, with a warning of any doubts at the user's call, which is three frames up."""
+    noise, given = DescribedNoise.of(given, sigma)
+    warn_of_doubts([model for _, model in noise.models], depth=4)
+    return noise, given
+
+
 def denoised(remove_white: Callable[[Tensor, Tensor], Tensor], given: Given, sigma: Any, differentiable: bool) -> Any:
     """The caller's fields without their noise, by a function that takes fields and the levels of their white noise."""
-    noise, given = DescribedNoise.of(given, sigma)
-    warn_of_doubts([model for _, model in noise.models], depth=3)
+    noise, given = described(given, sigma)
     even, restore = noise.evened(filled(given) if differentiable else filled(given).detach())
 
     def remove_even(fields: Tensor) -> Tensor:

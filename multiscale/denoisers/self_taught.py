@@ -15,11 +15,9 @@ from estimators.neural import recorrupted
 from estimators.training import Options, Training, train
 from multiscale.data.edges import corner, trailing
 from multiscale.data.given import Given
-from multiscale.denoisers.base import Method, filled
+from multiscale.denoisers.base import Method, described, filled
 from multiscale.denoisers.bright import without_bright_features
 from multiscale.denoisers.lessons import Windows
-from multiscale.denoisers.noise.described import DescribedNoise
-from multiscale.denoisers.noise.fitting import warn_of_doubts
 from multiscale.denoisers.residual import ResidualDenoiser
 from multiscale.denoisers.shrinkage import NeighbourhoodShrinkage
 from samplers.runtime.arrays import as_array
@@ -27,7 +25,6 @@ from samplers.runtime.noise import Noise, Seed
 from samplers.runtime.threads import serial_torch
 
 _STEPS = 700
-_PATIENCE = 40  # Reports: all of them, so that the best weights are kept and the run is never cut short.
 _LEVELS = 8  # Parts of the signal's range, in each of which the noise must be Gaussian.
 _MOST_SKEWNESS, _MOST_KURTOSIS = 0.08, 0.4  # Beyond three standard errors.
 _LIKE_LEVEL = 0.01  # In quantiles of the signal.
@@ -52,8 +49,7 @@ class Noisy(NamedTuple):
     @classmethod
     def of(cls, given: Given, sigma: Any, start: Method | None) -> "Noisy":
         """For a `start` that takes one channel, channels are fields of their own."""
-        noise, given = DescribedNoise.of(given, sigma)
-        warn_of_doubts([model for _, model in noise.models], depth=3)
+        noise, given = described(given, sigma)
         if not noise.levels.any():
             raise ValueError("these fields hold no noise: train on clean fields with noisy=False")
         even, _ = noise.evened(filled(given).detach())
@@ -89,8 +85,9 @@ class Noisy(NamedTuple):
         validation = None
         if held_out:
             validation = partial(mean_of, held_out_loss, windows.stacked([read(self.seen, *at) for at in held_out]))
-        options = {"patience": _PATIENCE, **options}
-        return train(module, step, _STEPS if steps is None else steps, validation, seed, **options)
+        steps = _STEPS if steps is None else steps
+        options = {"patience": steps, **options}  # The best weights are kept, and the run is never cut short.
+        return train(module, step, steps, validation, seed, **options)
 
     def _lesson(self, windows: Windows) -> tuple[list[NDArray], Loss, Loss]:
         """What a window holds, the loss in training, and the loss on held-out windows."""

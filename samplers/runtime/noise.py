@@ -29,12 +29,8 @@ class Noise:
         """Where the stream stands, as JSON."""
         bits = self.host.bit_generator
         generators = {str(device): g.get_state().numpy().tobytes().hex() for device, g in self._generators.items()}
-        state = {
-            "host": bits.state,
-            "seeds": bits.seed_seq.state,
-            "counter": self._counter,
-            "generators": self._saved | generators,
-        }  # type: ignore[attr-defined]
+        seeds = bits.seed_seq.state  # type: ignore[attr-defined]
+        state = {"host": bits.state, "seeds": seeds, "counter": self._counter, "generators": self._saved | generators}
         return json.loads(json.dumps(state, default=lambda value: value.tolist()))
 
     def restore(self, state: dict) -> "Noise":

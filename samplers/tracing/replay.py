@@ -28,7 +28,7 @@ _ELEMENTWISE = {name: getattr(np, name) for name in (*_SAME_NAME, "logical_and",
     "lt": np.less,
     "le": np.less_equal,
 }
-_PRODUCTS = {"mm": torch.mm, "mv": torch.mv, "bmm": torch.bmm, "addmm": torch.addmm}
+_PRODUCTS: dict[str, Callable] = {"mm": torch.mm, "mv": torch.mv, "bmm": torch.bmm, "addmm": torch.addmm}
 
 
 def steps_of(recording: Recording) -> list[Step]:

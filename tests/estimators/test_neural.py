@@ -69,16 +69,26 @@ def test_a_loss_that_breaks_down_is_named():
         estimators.train(network := Quadratic("score"), lambda noise: (network.precision - 2).log(), 10)
 
 
-def test_two_processes_train_one_network_on_different_batches(tmp_path):
+def test_two_processes_train_one_network_on_different_batches_and_resume_together(tmp_path):
     (tmp_path / "job.py").write_text("""
-import weakref, torch, estimators
+import contextlib, weakref, torch, estimators
 torch.distributed.init_process_group("gloo")
-rank, seen = torch.distributed.get_rank(), []
+rank, seen, steps = torch.distributed.get_rank(), [], []
 network = torch.nn.Linear(1, 1, bias=False)
 def loss(noise):
     seen.append(noise.host.random())
     return (network.weight - 2 * rank).square().sum()
 estimators.train(network, loss, 200, seed=0, rate=0.05, checkpoint="checkpoint")
+# Each has a disk of its own here, so only the first finds a checkpoint.
+def interrupted(noise):
+    steps.append(network.training)
+    if sum(steps) > 102:
+        raise KeyboardInterrupt
+    return loss(noise)
+for attempt in (interrupted, loss):
+    network.weight.data.zero_()
+    with contextlib.suppress(KeyboardInterrupt):
+        estimators.train(network, attempt, 200, seed=0, rate=0.05, checkpoint=f"own{rank}")
 open(f"result{rank}", "w").write(f"{network.weight.item()} {seen[-1]}")
 group = weakref.ref(torch.distributed.group.WORLD)
 torch.distributed.destroy_process_group()

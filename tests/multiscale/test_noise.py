@@ -330,3 +330,15 @@ def test_the_comparison_takes_real_pairs():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_texture_that_grows_with_the_signal_is_doubted():
+    field = np.exp(ms.fields.gaussian(1, 256, 2.0, seed=1)[0].astype(float))
+    with pytest.warns(NoiseWarning, match="may be texture"):
+        ms.fit_noise(field + 0.1 * field.std() * normal())
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e160])
+def test_units_whose_squares_are_out_of_range_are_refused(unit):
+    with pytest.raises(ValueError, match="rescale"):
+        ms.fit_noise(unit * (PHOTO + 20 * normal()))

@@ -102,3 +102,16 @@ def test_chains_hold_their_draws_and_go_on():
     chains = samplers.load(FOLDER / "chains.safetensors")
     assert chains.draws.sum() == pytest.approx(1.97258579)
     assert samplers.resume(lambda x: (x**4).sum(1), chains, 5).draws.shape == (2, 5, 3)
+
+
+def test_chains_of_format_2_hold_their_names_supports_and_walls():
+    def energy(variables):
+        level = variables["level"]
+        return variables["rate"].sum(1) + torch.where(level > 1, level, torch.inf)
+
+    chains = samplers.load(FOLDER / "format2" / "chains.safetensors")
+    assert chains.draws["rate"].sum() == pytest.approx(43.07264574)
+    more = samplers.resume(energy, chains, 20).draws
+    assert more["rate"].shape == (2, 20, 2)
+    assert more["rate"].min() > 0
+    assert more["level"].min() > 1

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.fft import dct
 
-from multiscale.denoisers.noise.patches import cut, middle
+from multiscale.denoisers.noise.patches import cut, middle, side_for
 from samplers.runtime.compiling import compiled
 
 _SIDES = 32, 8, 4  # By dimension.
@@ -39,7 +39,7 @@ class Blocks:
     @classmethod
     def of(cls, fields: NDArray, signal: NDArray | None = None) -> "Blocks":
         """Of fields (n, *space), in which NaN is hidden. The levels may be those of another `signal`."""
-        longest = _SIDES[max(sum(side > 1 for side in fields.shape[1:]), 1) - 1]
+        longest = side_for(fields.shape[1:], _SIDES)
         sides = tuple(min(side, longest) for side in fields.shape[1:])
         most = max(int(np.clip(fields.size // _VALUES_A_BLOCK, *_BLOCKS)), _BLOCKS_A_FIELD * len(fields))
         patches = cut(fields, sides, most)
@@ -51,6 +51,10 @@ class Blocks:
 
     def __len__(self) -> int:
         return len(self.levels)
+
+    def only(self, chosen: NDArray) -> "Blocks":
+        """Some of them."""
+        return replace(self, rows=self.rows[chosen], levels=self.levels[chosen], powers=self.powers[chosen])
 
     def over(self, variances: NDArray) -> "Blocks":
         """With the powers of each block divided by its own variance."""

@@ -16,6 +16,7 @@ from multiscale.denoisers.noise.model import neighbour_correlations
 _WAVES = np.pi * (np.arange(48) + 0.5) / 48
 _SHAPES = np.cos(np.outer(_WAVES, (1, 2))) - 1
 _KERNEL_RADIUS = 8
+_NUDGE = 1e-7
 _QUIET_SHARE = 0.15
 _MANY = 128  # Quiet blocks, which give the deviation to 1%.
 _TEXTURE = 0.15  # A band whose log power is further above the model holds texture, and counts for less.
@@ -79,13 +80,23 @@ class Spectrum:
         colour = _fitted(self.blocks, self.powers)
         if not repeated and self._may_be_signal(colour, noise_is_long):
             return None
-        if colour.depths.prod() > _STRONG and (noise_is_long or self._falls_by(_STEEP, np.argsort(-colour.powers))):
-            return colour if colour.long_share > _SOME and colour.middle_share > _MOST else None
+        return colour if self._explains_enough(colour, noise_is_long, counted) else None
+
+    def _explains_enough(self, colour: Colour, noise_is_long: bool, counted: bool) -> bool:
+        """Of the long and the middle waves. The weaker the correlation, the more it must."""
         deepest, *others = sorted(colour.depths, reverse=True)
-        if others and others[0] < _SLIGHT and deepest > _SLIGHT * others[0]:  # As along the lines of a scan.
-            return colour if colour.long_share > _SOME and colour.middle_share > _NEARLY_ALL else None
-        explains_all = colour.middle_share > _NEARLY_ALL and colour.long_share > (_SOME if counted else _NEARLY_ALL)
-        return colour if explains_all and colour.depths.prod() > _SLIGHT else None
+        falls_steeply = noise_is_long or self._falls_by(_STEEP, np.argsort(-colour.powers))
+        is_strong = colour.depths.prod() > _STRONG and falls_steeply
+        is_along_one_axis = others and others[0] < _SLIGHT and deepest > _SLIGHT * others[0]  # As in a scan.
+        if is_strong:
+            least_long, least_middle = _SOME, _MOST
+        elif is_along_one_axis:
+            least_long, least_middle = _SOME, _NEARLY_ALL
+        elif colour.depths.prod() > _SLIGHT:
+            least_long, least_middle = (_SOME if counted else _NEARLY_ALL), _NEARLY_ALL
+        else:
+            return False
+        return colour.long_share > least_long and colour.middle_share > least_middle
 
     def is_bare(self, colour: Colour) -> bool:
         """Whether next to nothing would be left of the fields without this noise, within blocks or between them."""
@@ -141,30 +152,39 @@ def _fitted(blocks: Blocks, spectrum: NDArray) -> Colour:
     responses, logs = list(map(_responses, blocks.sides)), np.log(spectrum)
     falls = np.log(blocks.wavenumbers / blocks.wavenumbers.min())
 
-    def along_axes(shapes: NDArray) -> NDArray:
-        return np.exp((shapes.reshape(-1, 2) @ _SHAPES.T).clip(-40, 20))
+    # These take several sets of parameters as rows, so that one call gives all the differences of a Jacobian.
+    def along_axes(parameters: NDArray) -> NDArray:
+        shapes = parameters[:, 3:].reshape(len(parameters), -1, 2).swapaxes(0, 1)
+        return np.exp((shapes @ _SHAPES.T).clip(-40, 20))
 
     def noise(parameters: NDArray) -> NDArray:
-        bands = map(np.matmul, responses, along_axes(parameters[3:]))
-        return np.exp(parameters[0].clip(-60, 60)) * reduce(np.multiply.outer, bands).ravel()[1:]
+        powers = np.exp(parameters[:, :1].clip(-60, 60))
+        for response, waves in zip(responses, along_axes(parameters), strict=True):
+            powers = (powers[:, :, None] * (waves @ response.T)[:, None]).reshape(len(powers), -1)
+        return powers[:, 1:]
 
     def residuals(parameters: NDArray) -> NDArray:
-        slope = 2.5 + np.tanh(parameters[2])
-        signal = np.exp(parameters[1].clip(-60, 60) - slope * falls)
+        slope = 2.5 + np.tanh(parameters[:, 2:3])
+        signal = np.exp(parameters[:, 1:2].clip(-60, 60) - slope * falls)
         gaps = logs - np.log(noise(parameters) + signal)
-        return np.concatenate([np.where(gaps > 0, _TEXTURE * np.arcsinh(gaps / _TEXTURE), gaps), 0.02 * parameters[2:]])
+        softened = np.where(gaps > 0, _TEXTURE * np.arcsinh(gaps / _TEXTURE), gaps)
+        return np.concatenate([softened, 0.02 * parameters[:, 2:]], 1)
+
+    def slopes(point: NDArray) -> NDArray:
+        nudged = residuals(point + _NUDGE * np.eye(len(point) + 1, len(point)))
+        return (nudged[:-1] - nudged[-1]).T / _NUDGE
 
     first = logs[np.argsort(falls)[: len(logs) // 8 + 1]].mean()
-    start = np.r_[first, first - 2, 0, np.tile([1.0, 0.0], len(blocks.sides))]
-    best, *_ = leastsq(residuals, start, ftol=1e-3, full_output=True)
-    axes = along_axes(best[3:])
+    start = np.array([first, first - 2, 0, *[1.0, 0.0] * len(blocks.sides)])
+    best, *_ = leastsq(lambda point: residuals(point[None])[0], start, Dfun=slopes, ftol=1e-3, full_output=True)
+    axes = along_axes(best[None])[:, 0]
     lags = np.arange(-_KERNEL_RADIUS, _KERNEL_RADIUS + 1)
     roots = np.sqrt(axes) @ np.cos(np.outer(_WAVES, lags))
     kernel = reduce(
         np.multiply.outer, (root if side > 1 else np.ones(1) for root, side in zip(roots, blocks.sides, strict=True))
     )
     variance, depths = float(np.exp(best[0]) * axes.mean(1).prod()), axes.max(1) / axes.min(1)
-    powers = noise(best)
+    powers = noise(best[None])[0]
     shares = (powers / spectrum)[np.argsort(falls)]
     longest, middle, _ = np.split(shares, [len(shares) // 20 + 1, len(shares) // 5 + 1])
     weakest = (powers / spectrum)[np.argsort(powers)[: len(powers) // 6]]

@@ -13,7 +13,7 @@ from multiscale.denoisers.noise.correlation import Colour, Spectrum
 from multiscale.denoisers.noise.dependence import Bins, Law, find_law
 from multiscale.denoisers.noise.level import white_deviation
 from multiscale.denoisers.noise.model import Evidence, NoiseModel, NoiseWarning
-from multiscale.denoisers.noise.patches import along_a_curve
+from multiscale.denoisers.noise.patches import along_a_curve, middle
 from samplers.runtime.arrays import as_array
 
 _FEWEST_BANDS = 15
@@ -27,6 +27,7 @@ _SEEN_VALUES = 2**16  # In which piles are looked for.
 
 _NO_FLOOR = "the spectrum has no floor, so the noise cannot be told from the signal, and may be much weaker"
 _ONLY_NOISE = "the field holds nothing but what looks like correlated noise, which may be a signal"
+_TEXTURED = "what grows with the signal is not white, so it may be texture, and the noise much weaker"
 _NO_LAW = "the variance changes with the signal in a way that no parabola fits"
 _UNEVEN = "the noise is much stronger in some places than in others, whatever the signal"
 _FIXED = "the frames share a white pattern, which is kept as signal"
@@ -68,28 +69,50 @@ def warn_of_doubts(models: list[NoiseModel], depth: int) -> None:
 
 def find_noise(fields: NDArray) -> Found:
     """Of fields (n, *space), in which NaN is hidden. It is white and constant unless they say otherwise."""
-    blocks, scattered = Blocks.of(fields), False
-    if len(blocks) < FEWEST_BLOCKS and np.isnan(fields).any() and (series := along_a_curve(fields)).size:
-        blocks, scattered = Blocks.of(series), True
+    blocks, scattered = _blocks_of(fields)
     if len(blocks) < FEWEST_BLOCKS or len(blocks.wavenumbers) < _FEWEST_BANDS:
         return Found(NoiseModel(white_deviation(fields)), len(fields) == 1)
+
+    # Frames of one scene show their noise best in their differences.
     differences = None if scattered else _between_frames(fields, blocks)
-    repeated, (noisy, measured) = differences is not None, differences or (fields, blocks)
+    repeated = differences is not None
+    noisy, measured = differences or (fields, blocks)
+
     values = fields.reshape(-1)[:: 1 + 2 * (fields.size // _SEEN_VALUES // 2)]
     first = Reading.under(find_law(Bins.of(measured), values), measured)
-    reading = (not scattered and _coloured(first, measured, values, repeated)) or _white(first, measured, values)
+    coloured = None if scattered else _coloured(first, measured, values, repeated)
+    reading = coloured or _white(first, measured, values)
 
-    law, spectrum, colour = reading
-    model = law.model if colour is None else _scaled(replace(law.model, kernel=colour.kernel), colour.variance)
-    if colour is None and model.constant and not spectrum.is_flat():  # Principal components see between textures.
-        model = NoiseModel(white_deviation(noisy))
-    relative_powers = _short_wave_power(blocks) / _variances(law, blocks)
-    shared = len(fields) == 1 or (not scattered and _agree(blocks.rows, relative_powers))
+    shared = len(fields) == 1
+    if not (shared or scattered):
+        shared = _agree(blocks.rows, _short_wave_power(blocks) / _variances(reading.law, blocks))
     doubts = _doubts(reading, repeated) if shared else (_UNLIKE,)
     if repeated and _white_floor(blocks) > _HIGHER * _floor(measured):
         doubts += (_FIXED,)
-    powers = np.r_[np.nan, spectrum.powers / (colour.variance if colour else 1)].reshape(measured.sides)
-    return Found(replace(model, evidence=Evidence(*law.bins, powers, repeated), doubts=doubts), shared)
+    return Found(replace(_model(reading, noisy), evidence=_evidence(reading, repeated), doubts=doubts), shared)
+
+
+def _blocks_of(fields: NDArray) -> tuple[Blocks, bool]:
+    """And whether a mask left so few whole ones that they are made of scattered pixels."""
+    blocks = Blocks.of(fields)
+    if len(blocks) < FEWEST_BLOCKS and np.isnan(fields).any() and (series := along_a_curve(fields)).size:
+        return Blocks.of(series), True
+    return blocks, False
+
+
+def _model(reading: Reading, noisy: NDArray) -> NoiseModel:
+    law, spectrum, colour = reading
+    if colour is not None:
+        return _scaled(replace(law.model, kernel=colour.kernel), colour.variance)
+    if law.model.constant and not spectrum.is_flat():  # Principal components see between textures.
+        return NoiseModel(white_deviation(noisy))
+    return law.model
+
+
+def _evidence(reading: Reading, repeated: bool) -> Evidence:
+    law, spectrum, colour = reading
+    powers = np.r_[np.nan, spectrum.powers / (colour.variance if colour else 1)]
+    return Evidence(*law.bins, powers.reshape(spectrum.blocks.sides), repeated)
 
 
 def _coloured(first: Reading, blocks: Blocks, values: NDArray, repeated: bool) -> Reading | None:
@@ -154,7 +177,7 @@ def _scaled(model: NoiseModel, factor: float) -> NoiseModel:
 
 
 def _short_wave_power(blocks: Blocks) -> NDArray:
-    return blocks.powers @ (short := blocks.wavenumbers >= np.median(blocks.wavenumbers)) / short.sum()
+    return blocks.powers @ (short := blocks.wavenumbers >= middle(blocks.wavenumbers)) / short.sum()
 
 
 def _agree(rows: NDArray, powers: NDArray) -> bool:
@@ -167,12 +190,21 @@ def _agree(rows: NDArray, powers: NDArray) -> bool:
     return bool((np.abs(quartiles - np.median(quartiles)) < allowed).all())
 
 
+def _has_floor_where_loud(law: Law, blocks: Blocks) -> bool:
+    """In the third of the blocks that the law expects to be noisiest. The others may show a weak, constant noise."""
+    variances = law.model.variance(blocks.levels)
+    loud = blocks.only(variances >= np.quantile(variances, 2 / 3))
+    return Spectrum(loud, np.ones(len(loud))).has_floor()
+
+
 def _doubts(reading: Reading, repeated: bool) -> tuple[str, ...]:
     law, spectrum, colour = reading
     if colour is not None:
         return (_ONLY_NOISE,) if spectrum.is_bare(colour) and not repeated else ()
     if not spectrum.has_floor():
         return (_NO_FLOOR,)
+    if not (law.model.constant or repeated or _has_floor_where_loud(law, spectrum.blocks)):
+        return (_TEXTURED,)
     # Texture is loud too, but unlike noise it is louder still in the longer waves.
     short, whole = _short_wave_power(spectrum.blocks), spectrum.blocks.powers.mean(1)
     if np.mean((short > _LOUD) & (whole < 1.3 * short)) > _LOUD_SHARE:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from estimators.spikes import spiked
-from multiscale.denoisers.noise.patches import along_a_curve, cut
+from multiscale.denoisers.noise.patches import along_a_curve, cut, side_for
 
 _PATCH_SIDES = 16, 5, 3  # By dimension.
 _PATCHES_A_PIXEL = 8  # Patches shrink until there are this many for each of their pixels.
@@ -48,8 +48,7 @@ def white_deviation(fields: NDArray) -> float:
 def _patches(fields: NDArray) -> NDArray:
     """Patches (count, pixels) that are wholly seen and hold noise, less their means."""
     shape = fields.shape[1:]
-    longest = _PATCH_SIDES[max(sum(side > 1 for side in shape), 1) - 1]
-    for side in range(longest, 1, -1):
+    for side in range(side_for(shape, _PATCH_SIDES), 1, -1):
         sides = tuple(min(side, n) for n in shape)
         found = cut(fields, sides, _MOST_PATCHES)
         seen = found.seen

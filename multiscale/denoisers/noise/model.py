@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.signal import correlate
 
 from samplers.runtime.arrays import as_finite
 
@@ -87,7 +86,8 @@ class NoiseModel:
         if kernel.ndim > ndim:
             raise ValueError(f"the noise's kernel has {kernel.ndim} axes, and the fields have {ndim} of space")
         kernel = kernel.reshape((1,) * (ndim - kernel.ndim) + kernel.shape)
-        return correlate(kernel, kernel)
+        lags, axes = [2 * side - 1 for side in kernel.shape], range(ndim)
+        return np.fft.fftshift(np.fft.irfftn(np.abs(np.fft.rfftn(kernel, lags, axes)) ** 2, lags, axes))
 
     def spectrum(self, shape: Sequence[int]) -> NDArray:
         """The power of each cosine mode of a field of this shape, which is 1 for white noise."""

@@ -12,6 +12,7 @@ from samplers.runtime.subsets import evenly
 
 _SILENT, _FAINT = 1 / 30, 1 / 6  # Of the usual roughness. Patches that hold noise seldom lie between.
 _ROUNDING = 1e-10
+_SQUARES = 1e-140, 1e140  # The fit squares variances.
 
 
 class Patches(NamedTuple):
@@ -37,8 +38,22 @@ def cut(fields: NDArray, sides: tuple[int, ...], most: int) -> Patches:
     step = prod(sides[int(np.argmax(sides)) + 1 :])
     patches, means, variances, roughness = _gathered(fields.reshape(-1), firsts, within, step, _inner_pixels(sides))
     seen = ~np.isnan(means)
+    if seen.any() and not _SQUARES[0] < middle(variances[seen]) < _SQUARES[1]:
+        _refuse_extreme_units(patches[seen])
     kept = _holds_noise(variances, roughness) if max(sides) > 2 else variances > 0
     return Patches(patches, means, variances, places[0], seen, kept)
+
+
+def _refuse_extreme_units(patches: NDArray) -> None:
+    if (size := middle(np.abs(patches).max(1))) and not _SQUARES[0] ** 0.5 < size < _SQUARES[1] ** 0.5:
+        raise ValueError(
+            f"the fields vary by about {size:.0e}, whose powers float64 cannot hold: rescale them, or pass sigma"
+        )
+
+
+def side_for(shape: tuple[int, ...], by_dimension: tuple[int, ...]) -> int:
+    """The side of a patch in fields of this shape, in which an axis of one pixel does not count."""
+    return by_dimension[max(sum(side > 1 for side in shape), 1) - 1]
 
 
 @cache
