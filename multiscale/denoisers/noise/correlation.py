@@ -22,6 +22,7 @@ _MANY = 128  # Quiet blocks, which give the deviation to 1%.
 _TEXTURE = 0.15  # A band whose log power is further above the model holds texture, and counts for less.
 # The bounds below were set on photographs and on simulated fields, each with noise of known colour.
 _FLAT, _LEVEL, _STEEP = 1.05, 1.25, 1.5  # How far the power falls over the short waves.
+_RED = 2.5
 _SLIGHT, _STRONG = 1.3, 6.0  # The depth of the noise's spectrum.
 _SOME, _MOST, _NEARLY_ALL = 0.25, 0.7, 0.87  # The noise's share of the quiet blocks' power.
 _SHORT_RANGE, _LONGEST_RANGE = 0.68, 0.88  # The correlation of neighbours.
@@ -60,6 +61,11 @@ class Spectrum:
     def is_steep(self) -> bool:
         """Whether it falls as a signal's does, and not as that of slightly correlated noise."""
         return self._falls_by(_STEEP, self.ascending)
+
+    def is_red(self) -> bool:
+        """Whether long waves, all but the longest sixth, hold much more power than the shortest."""
+        _, long, *_, shortest = np.array_split(self.powers[self.ascending], 6)
+        return bool(long.mean() > _RED * shortest.mean())
 
     def is_flat(self) -> bool:
         """Whether many blocks show the same power in all the shorter half of the waves."""

@@ -190,11 +190,11 @@ def _agree(rows: NDArray, powers: NDArray) -> bool:
     return bool((np.abs(quartiles - np.median(quartiles)) < allowed).all())
 
 
-def _has_floor_where_loud(law: Law, blocks: Blocks) -> bool:
+def _is_textured_where_loud(law: Law, blocks: Blocks) -> bool:
     """In the third of the blocks that the law expects to be noisiest. The others may show a weak, constant noise."""
     variances = law.model.variance(blocks.levels)
     loud = blocks.only(variances >= np.quantile(variances, 2 / 3))
-    return Spectrum(loud, np.ones(len(loud))).has_floor()
+    return Spectrum(loud, np.ones(len(loud))).is_red()
 
 
 def _doubts(reading: Reading, repeated: bool) -> tuple[str, ...]:
@@ -203,7 +203,7 @@ def _doubts(reading: Reading, repeated: bool) -> tuple[str, ...]:
         return (_ONLY_NOISE,) if spectrum.is_bare(colour) and not repeated else ()
     if not spectrum.has_floor():
         return (_NO_FLOOR,)
-    if not (law.model.constant or repeated or _has_floor_where_loud(law, spectrum.blocks)):
+    if not (law.model.constant or repeated) and _is_textured_where_loud(law, spectrum.blocks):
         return (_TEXTURED,)
     # Texture is loud too, but unlike noise it is louder still in the longer waves.
     short, whole = _short_wave_power(spectrum.blocks), spectrum.blocks.powers.mean(1)
