@@ -16,7 +16,7 @@ from samplers.runtime.arrays import as_array, as_finite, as_floating
 
 _NEIGHBOURS = 4
 _DITHER = 1e-10  # Deviations.
-_MOST_REPEATED = 0.01  # Of the samples.
+_MOST_COPIES = 1.1
 
 
 def _table(values: Any, name: str) -> NDArray:
@@ -87,7 +87,8 @@ def _standardised(samples: Any) -> tuple[NDArray, NDArray]:
 
 def _refuse_repeats(x: NDArray) -> None:
     counts = distinct_rows(x)[2]
-    if (repeated := counts[counts > 1].sum() / len(x)) > _MOST_REPEATED or counts.max() > _NEIGHBOURS:
+    repeated = counts[counts > 1].sum() / len(x)
+    if repeated > 1 / 2 or counts.max() > _NEIGHBOURS or copies(x) > _MOST_COPIES:
         raise ValueError(
             f"{repeated:.0%} of the samples are equal to another, so they have no density: drop the repeated rows, "
             "or if the values are discrete, count them and pass the table instead"

@@ -190,7 +190,8 @@ def by_chains(
         # The caller's own moves may keep to a lattice or a surface, which a jump would leave.
         if kernel is None and type(family).mover is Family.mover:
             family = Jumping(family, samples.x, noise)
-        widest_gap = None if settings.get("prior") else _widest_gap(family, samples)
+        matches_the_data = settings.get("prior") is None and settings.get("target") is None
+        widest_gap = _widest_gap(family, samples) if matches_the_data else None
         fit = match_moments(family, batches, theta, noise, on_step=bar.update, widest_gap=widest_gap, **settings)
         if not fit.converged:
             fault = f"the moments were not matched after {fit.iterations} iterations, so θ is not the maximum"

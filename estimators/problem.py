@@ -94,4 +94,4 @@ def copies_in(data: Any) -> float:
     """The factor by which repeated samples raise the covariance of an estimate, from the first few million values."""
     if isinstance(data, Sequence) and isinstance(data[0], Batch):
         return 1.0
-    return copies(as_array(data[: max(_VALUES_PER_BATCH // max(as_array(data[0]).size, 1), 2)]))
+    return copies(as_array(data[: max(_VALUES_PER_BATCH // max(as_array(data[:1]).size, 1), 2)]))

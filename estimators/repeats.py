@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 _FEWEST_DISTINCT = 50
 _COLUMNS_TRIED = 8
+_ATOM = 4  # Times the count that nearly all distinct rows stay within.
 _NEARLY_ALL = 0.95
 _ROUNDING = 8 * np.finfo(float).eps
 
@@ -20,6 +21,7 @@ def copies(x: NDArray) -> float:
     """Σm² / Σm over rows that come m times: the factor by which repeats raise the variance of a mean (Kish, 1965).
 
     Discrete or rounded rows that repeat by chance count as independent. They are told by their near misses.
+    So do the few rows that are far commoner than the rest, such as blank patches: the law has an atom there.
     """
     rows = x.reshape(len(x), -1)
     columns = rows[:, np.flatnonzero(varies(rows))[:_COLUMNS_TRIED]].T
@@ -29,7 +31,8 @@ def copies(x: NDArray) -> float:
     if not _FEWEST_DISTINCT <= len(firsts) < len(x):
         return 1.0
     by_chance = not (_halves_suffice(rows[firsts]) or any(_is_continuous(column[firsts]) for column in columns))
-    return 1.0 if by_chance else float(counts @ counts / len(x))
+    is_atom = counts > _ATOM * np.quantile(counts, _NEARLY_ALL)
+    return 1.0 if by_chance else float(counts @ np.where(is_atom, 1, counts) / len(x))
 
 
 def varies(x: NDArray) -> NDArray:

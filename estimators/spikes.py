@@ -108,7 +108,7 @@ def _noise_is_not_white(found: Components) -> bool:
     """Under unequal noise, most directions stand out from the quietest few, or those fall below the law's edge."""
     values, noise = found.eigenvalues, found.noise
     below_the_edge = noise.ratio < 0.25 and values[-1] < noise.edges[0] / 2 and noise.variance > 1e-10 * values[0]
-    return bool(found.rank > max(len(values) / 2, 2) or (found.rank and below_the_edge))
+    return bool(found.rank > max(len(values) / 2, 5) or (found.rank and below_the_edge))
 
 
 def spiked(x: NDArray, independent: float) -> Components:

@@ -21,6 +21,8 @@ def have_mixed(family: Family, samples: Batch, move: Move, noise: Noise) -> bool
     """
     count = min(max(_VALUES // samples.x[0].numel(), _PAIRS[0]), _PAIRS[1])
     own, other = torch.from_numpy(noise.host.integers(len(samples.x), size=(2, count)))
+    allowed = family.features(samples.x[other], samples.rows(own).context).isfinite().all(1)
+    other = torch.where(allowed.cpu(), other, own)  # A context may rule out another's sample.
     chains = samples.rows(own.repeat(2))._replace(x=samples.x[torch.cat([own, other])])
     seen = []
     for moves in (_BURN_IN, _LAG):

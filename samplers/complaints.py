@@ -7,9 +7,8 @@ import torch
 from scipy.special import chdtri
 from torch import Tensor
 
-from samplers.chains import Chains
+from samplers.chains import Chains, Checkpoint
 from samplers.diagnostics import effective_sample_size, r_hat
-from samplers.kernels.base import State
 from samplers.pareto import pareto_k
 
 _FEWEST_JUDGED_DRAWS = 100
@@ -44,7 +43,7 @@ def complaints(chains: Chains, draws: int, observed: bool) -> Iterator[str]:
     if draws * count >= _FEWEST_JUDGED_DRAWS:
         survey = _survey(chains)
         if not (chains.kernel.discrete or frozen.any()):
-            yield from _of_precision(chains.checkpoint.state, None if observed else survey)
+            yield from _of_precision(chains.checkpoint, None if observed else survey)
         if draws >= _FEWEST_JUDGED_DRAWS and not frozen.any():
             yield from _of_mixing(chains, survey)
 
@@ -72,10 +71,15 @@ def _survey(chains: Chains) -> _Survey:
     return _Survey(draws[0, 0] + places.mean(0), variance, disagreement, farthest / variance.sqrt())
 
 
-def _of_precision(state: State, survey: _Survey | None) -> Iterator[str]:
+def _of_precision(checkpoint: Checkpoint, survey: _Survey | None) -> Iterator[str]:
+    state = checkpoint.state
     precision = torch.finfo(state.position.dtype)
     exhausted = f"{precision.dtype} is exhausted"
-    if survey and (coarse := survey.variance.sqrt() < _FEWEST_LEVELS * precision.eps * survey.mean.abs()).any():
+    if survey is not None:
+        coarse = survey.variance.sqrt() < _FEWEST_LEVELS * precision.eps * survey.mean.abs()
+        if checkpoint.variables.supports:  # These may fix an entry, as for a correlation matrix.
+            coarse &= survey.variance > 0
+    if survey is not None and coarse.any():
         remedy = "shift them toward zero" + (", or start from float64" if precision.bits < 64 else "")
         yield f"{exhausted}: it cannot resolve the spread of {int(coarse.sum())} coordinates: {remedy}"
     summed_coarsely = torch.equal(state.value.to(state.position.dtype).double(), state.value)

@@ -29,7 +29,7 @@ class Energy(ABC):
             value = self._differentiable(x)
             if not value.requires_grad:
                 raise ValueError(
-                    "the energy has no gradient: write it in differentiable torch operations, "
+                    "the energy has no gradient: write it in differentiable torch operations (0 * x if it is flat), "
                     "or pass kernel=samplers.RandomWalk()"
                 )
             # Passing ones in place of the sum would have torch import SymPy, which takes longer than a short run.

@@ -18,7 +18,7 @@ from samplers.kernels.hmc import HMC
 from samplers.kernels.spins import BinaryField, Gibbs
 from samplers.kernels.tempering import Tempering
 from samplers.names import Names
-from samplers.runtime.arrays import as_array, as_floats, require_double
+from samplers.runtime.arrays import as_array, as_floats, as_tensor, require_double
 from samplers.runtime.noise import Noise, Seed
 from samplers.runtime.progress import progress_bar
 from samplers.supports import Support, Supports
@@ -123,6 +123,10 @@ def _holds_tensors(values: Any) -> bool:
 
 def _free_start(start: Any, support: Support, kernel: Kernel) -> tuple[Variables, Tensor]:
     x = (names := Names.of(start)).joined(start)
+    if names.shapes and any(
+        part.is_floating_point() and part.dtype != x.dtype for part in map(as_tensor, start.values())
+    ):
+        raise ValueError("the variables of the start have different precisions: make them all float32, or all float64")
     require_double(x.device, "sampling")
     if x.ndim == 0 or x.numel() == 0:
         raise ValueError(f"start must have shape (chain, *event) and hold values, not {tuple(x.shape)}")

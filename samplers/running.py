@@ -29,6 +29,7 @@ class Running:
         """Take in a draw that comes after this share of the run."""
         batch = int(share * len(self.counts) + 1e-9)
         self.counts[batch] += 1
+        x = x.double()
         offset = x - self.means[batch]
         self.means[batch] += offset / self.counts[batch]
         self.squares[batch] += offset * (x - self.means[batch])

@@ -20,6 +20,7 @@ from samplers.runtime.noise import Noise
 _QUARTER_PERIOD = math.pi / 2
 _MOST_STEPS, _MOST_LEARNED_STEPS = 128, 512
 _MOST_IN_NUMPY = 2**15  # Values. On fewer, NumPy's calls are the quicker.
+_BLOWN_UP = 2 * DIVERGENT_ERROR  # The mean square of the momenta.
 _BLOCK = 10  # Trajectories between changes of length.
 _ELASTICITY = 0.6
 # Going on past the point of no correlation makes successive draws opposed, which sharpens means, and shares the fixed
@@ -62,53 +63,61 @@ class HMC(Kernel):
     def learner(self) -> "LengthSearch | None":
         return LengthSearch() if self.steps is None and self.length is None else None
 
-    def beside_walls(self, usual_step: float, length: float = _QUARTER_PERIOD, **_: float) -> "HMC | None":
+    def beside_walls(self, usual_step: float, **learned: float) -> "HMC":
         """With a set number of steps, the tuning of the step shortens the trajectories too."""
-        if self.steps is not None or self.length is not None:
-            return None
-        return replace(self, steps=math.ceil(1.5 * length / usual_step), walls=True)
+        length = self.length or learned.get("length", _QUARTER_PERIOD)
+        return replace(self, steps=self.steps or math.ceil(1.5 * length / usual_step), walls=True)
 
     def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Transition]:
         start_momentum, (step_draw, length_draw) = noise.normal(state.position), noise.host.random(2).tolist()
         stretch = 0.8 + 0.4 * step_draw
         steps = max(round(self._mean_steps * (0.5 + length_draw)), 1)
-        new, momentum = self._trajectory(energy, state, start_momentum, stretch, steps)
+        new, momentum, fastest = self._trajectory(energy, state, start_momentum, stretch, steps)
         released = torch.sub(squared_norm(start_momentum), squared_norm(momentum))
         log_ratio = (state.value - new.value).add_(released, alpha=0.5)
         moved, (acceptance, invalid, *_) = tested(state, new, log_ratio, noise)
-        # A trajectory that ends off the support has diverged only if its momentum blew up.
-        gain = log_ratio.masked_fill(invalid, 0) if self.walls else torch.where(invalid, released, log_ratio)
-        divergent = ~(gain > -DIVERGENT_ERROR)
+        divergent = log_ratio < -DIVERGENT_ERROR
+        if invalid.any():  # Ending off the support is a divergence only if the momentum blew up on the way.
+            blew_up = squared_norm(torch.as_tensor(fastest).view(momentum.shape)) > _BLOWN_UP * momentum[0].numel()
+            divergent = torch.where(invalid, blew_up & (not self.walls), divergent)
         return moved, Transition(
             acceptance, invalid, divergent, Flight(new.position, momentum, self.size, stretch * steps)
         )
 
     def _trajectory(
         self, energy: Energy, state: State, momentum: Tensor, stretch: float, steps: int
-    ) -> tuple[State, Tensor]:
-        """The state and the momentum at the end, after steps of `stretch` times the usual size."""
+    ) -> tuple[State, Tensor, Any]:
+        """The last state and momentum, and `_leapfrog`'s record, after steps of `stretch` times the usual size."""
         x, momentum = (part.clone(memory_format=torch.contiguous_format) for part in (state.position, momentum))
         if not (has_kernel(x) and x.numel() <= _MOST_IN_NUMPY):
             h = per_chain(self.size, x) * stretch
-            _leapfrog(x, momentum, state.slope, h, lambda: energy.gradient(x), steps)
+            fastest = _leapfrog(x, momentum, state.slope, h, lambda: energy.gradient(x), steps, torch.fmax)
             new = self.start(energy, x)
-            return new, momentum.addcmul_(h, new.slope, value=-0.5)
+            return new, momentum.addcmul_(h, new.slope, value=-0.5), fastest
         flat, flat_momentum, slope = (part.numpy().ravel() for part in (x, momentum, state.slope))
         sizes = self._sizes.astype(flat.dtype).repeat(len(flat) // len(self._sizes)) * stretch
         with np.errstate(all="ignore"):
-            _leapfrog(flat, flat_momentum, slope, sizes, energy.gradient_at(x), steps)
+            fastest = _leapfrog(flat, flat_momentum, slope, sizes, energy.gradient_at(x), steps, np.fmax)
             new = self.start(energy, x)
             flat_momentum -= sizes / 2 * new.slope.numpy().ravel()
-        return new, momentum
+        return new, momentum, fastest
 
 
-def _leapfrog(x: Any, momentum: Any, slope: Any, h: Any, gradient: Callable[[], Any], steps: int) -> None:
-    """In place, on arrays or tensors, and all but the last half push. `gradient()` is that at the present x."""
+def _leapfrog(
+    x: Any, momentum: Any, slope: Any, h: Any, gradient: Callable[[], Any], steps: int, fmax: Callable
+) -> Any:
+    """In place, on arrays or tensors, and all but the last half push. `gradient()` is that at the present x.
+
+    Returns the greatest size that each momentum had before any NaN.
+    """
     momentum -= h / 2 * slope
+    fastest = abs(momentum)
     for _ in range(steps - 1):
         x += h * momentum
         momentum -= h * gradient()
+        fastest = fmax(fastest, abs(momentum))
     x += h * momentum
+    return fastest
 
 
 class LengthSearch:

@@ -67,7 +67,7 @@ def _in_numpy(operation: Operation, recording: Recording) -> list[Step] | None:
 
     if name in _ELEMENTWISE and not options and len(arguments) == _ELEMENTWISE[name].nin:
         dtype = torch.result_type(arguments[0], arguments[-1])
-        return [partial(_ELEMENTWISE[name], *(operand(argument, dtype) for argument in arguments), out)]
+        return [partial(_ELEMENTWISE[name], *(operand(argument, dtype) for argument in arguments), out=out)]
     if name in ("mm", "mv", "bmm") and out.size * arguments[0].shape[-1] <= _MOST_SERIAL_PRODUCTS:
         return [partial(np.matmul, arguments[0].numpy(), arguments[1].numpy(), out)]
     if name == "rsub" and not options and len(arguments) == 2:

@@ -1,6 +1,7 @@
 """Separated modes, kinks, constant columns and repeated rows: each is right, or refused by name."""
 
 import numpy as np
+import pandas
 import pytest
 import torch
 
@@ -147,3 +148,39 @@ def test_repeated_rows_make_no_false_bonds():
 def test_rows_that_repeat_by_chance_count_in_full(x):
     assert len(np.unique(x, axis=0)) < 0.8 * len(x)
     assert copies(x) == 1
+
+
+def test_one_common_row_is_an_atom_and_no_resampling():
+    x = np.r_[SPIKED, np.zeros((150, 20))]
+    assert copies(x) == 1
+    assert copies(np.r_[np.tile(SPIKED, (2, 1)), np.zeros((1000, 20))]) == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_is_no_kink(seed):
+    x, centres = normal(3000, 1, seed=seed).astype("f4"), torch.linspace(-2, 2, 5)
+    assert score_matching(lambda x: torch.cat([x**2, (4 * (x - centres)).sigmoid()], 1), x).converged
+    assert score_matching(lambda x: (x - 1e4) ** 2, x + 1e4).theta == pytest.approx(0.5, rel=0.1)
+
+
+def test_a_kink_far_from_all_data_does_no_harm():
+    x = normal(2000, 1) + 8 * np.sign(normal(2000, 1, seed=1))
+    assert score_matching(lambda x: torch.cat([x**2 / 2, x.abs()], 1), x).theta == pytest.approx([1, -8], rel=0.1)
+
+
+def test_a_context_may_set_the_support():
+    random = np.random.default_rng(0)
+    floors = random.uniform(0, 20, (500, 1))
+    x = floors + random.gamma(5, size=(500, 1))
+    fit = maximum_likelihood(lambda x, floor: torch.cat([x - floor, (x - floor).log()], 1), x, floors, seed=0)
+    assert (np.abs(fit.theta - [1, -4]) < 4 * fit.stderr).all()
+
+
+def test_maximum_entropy_may_start_far_from_its_moments():
+    fit = estimators.maximum_entropy(lambda x: x**2 / 2, [1250], chains=normal(256, 1), start=[1e-3], seed=0)
+    assert fit.theta == pytest.approx(1 / 2500, rel=0.05)
+
+
+def test_a_table_is_data_and_chance_ties_are_borne():
+    assert score_matching(torch.square, pandas.DataFrame(normal(500, 1), columns=["a"])).converged
+    assert estimators.entropy_of_samples(normal(1000).round(4)).value == pytest.approx(1.42, abs=0.1)

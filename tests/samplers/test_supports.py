@@ -121,3 +121,20 @@ def test_every_kernel_takes_a_support(kernel):
 def test_bad_starts_and_supports_are_named(start, support, message):
     with pytest.raises(ValueError, match=message):
         sample(lambda x: x.sum(1), start, support=support)
+
+
+def test_a_set_number_of_steps_is_kept_off_walls_too():
+    assert_mean(sample(exponential, np.ones((16, 2)), kernel=samplers.HMC(steps=4), seed=0), 1)
+
+
+def test_a_gradient_of_nan_off_the_support_is_no_divergence():
+    kernel = samplers.HMC(step_size=0.3, steps=4)
+    chains = sample(lambda x: ((x - 2) ** 2 / 2 + x.sqrt()).sum(1), np.ones((8, 1)), 90, 0, kernel=kernel, seed=0)
+    assert chains.invalid.sum() > 20
+    assert not chains.divergences.any()
+
+
+def test_an_entry_that_the_support_fixes_is_no_lack_of_precision():
+    start = torch.eye(2).repeat(16, 1, 1)
+    chains = sample(lambda x: 0 * x.sum((1, 2)), start, 90, 100, support=constraints.corr_cholesky, seed=0)
+    assert chains.std[1, 0] == pytest.approx(3**-0.5, rel=0.1)
