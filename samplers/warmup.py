@@ -22,6 +22,7 @@ _FEWEST_LEARNING_STEPS = 150
 _ACCEPTANCE_AT_WALLS = 0.6
 _JITTER = 0.2  # In the logarithm of a step that is still a usual one.
 _HOPELESS = 1e-3  # An acceptance that foretells divergences, which are too rare for warm-up to wait for.
+_MOST_HOPELESS = 0.002  # Of the proposals.
 _MOST_ACCEPTANCE = 0.99
 _CARE = 3  # After divergences, this many times fewer proposals may be rejected.
 
@@ -42,10 +43,10 @@ class _DualAveraging:
 
 
 class _Mishaps(NamedTuple):
-    """Of a window: the share of proposals that were `invalid`, and whether any nearly `diverged` at a usual step."""
+    """Of a window: the share of proposals that were `invalid`, and that which nearly `diverged` at a usual step."""
 
     invalid: float
-    diverged: bool
+    diverged: float
 
 
 class WarmUp:
@@ -74,7 +75,7 @@ class WarmUp:
             # Were walls to use up the rejections, the step would shrink without end, since a shorter one avoids none.
             if mishaps.invalid > (1 - self.acceptance) / 3 and not (self.met_walls or last):
                 self._heed_walls()
-            if mishaps.diverged and length > _SHORT_WINDOW and not self.met_walls:
+            if mishaps.diverged > _MOST_HOPELESS and length > _SHORT_WINDOW and not self.met_walls:
                 self._take_care(last)
             if self.met_walls and stop_at_walls and length > _SHORT_WINDOW:
                 break
@@ -98,7 +99,7 @@ class WarmUp:
         gradients = None if self.blind else Moments(scaling.original_gradient, dense=False)
         state = tuner.start(target, torch.zeros_like(target.origin))
         search = _DualAveraging(self.step, self.acceptance)
-        invalid, diverged = np.zeros_like(self.step), np.zeros(len(self.step), bool)
+        invalid, diverged = np.zeros_like(self.step), np.zeros_like(self.step)
         for turn in range(length):
             before, settings = state, learner.settings() if learner else {}
             kernel = replace(tuner, step_size=self._on_device(np.exp(search.log_step)), **settings)
@@ -107,7 +108,7 @@ class WarmUp:
             invalid += off_support
             if transition.divergent is not None and turn >= _SHORT_WINDOW:
                 hopeless = transition.divergent.numpy(force=True) | ((acceptance < _HOPELESS) & ~off_support)
-                diverged |= hopeless & (search.log_step < search.log_average + _JITTER)
+                diverged += hopeless & (search.log_step < search.log_average + _JITTER)
             search.update(acceptance)
             if learner:
                 learner.update(before, transition, restarted=not turn)
@@ -122,7 +123,7 @@ class WarmUp:
             # A coordinate whose scale shrank may have been the one that held the step down.
             self.step = np.minimum(self.step * float((scaling.scale / new.scale).max()), self.largest_step)
         self.target = Scaled(self.energy, target.position(state.position), new if measuring else scaling)
-        return _Mishaps(invalid.sum() / draws, bool(diverged.any()))
+        return _Mishaps(invalid.sum() / draws, diverged.sum() / draws)
 
     def _heed_walls(self) -> None:
         learned = self.learner.settings() if self.learner else {}
@@ -132,9 +133,10 @@ class WarmUp:
 
     def _take_care(self, last: bool) -> None:
         """Part of the target is too narrow for this step, as in a funnel. Rejections fall as its square."""
-        self.acceptance = min(1 - (1 - self.acceptance) / _CARE, _MOST_ACCEPTANCE)
+        rejection = 1 - self.acceptance
+        self.acceptance = min(1 - rejection / _CARE, _MOST_ACCEPTANCE)
         if last:
-            self.step /= _CARE**0.5
+            self.step *= ((1 - self.acceptance) / rejection) ** 0.5
 
 
 def _windows(steps: int) -> list[int]:

@@ -150,9 +150,10 @@ class LengthSearch:
             self._direction = torch.ones_like(x[0]) if self._direction is None else self._direction
         self._count += 1
         self._centre = self._centre.lerp(x, 1 / self._count)
-        self._pull = self._pull.addmv((x - self._centre).T, (x - self._centre) @ self._direction)
+        offset = x - self._centre
+        self._pull = self._pull.addmv(offset.T, offset @ self._direction)
         along, pushed = jump @ self._direction, push @ self._direction
-        sums = torch.stack([(jump * push).sum(1), along * pushed, jump.square().sum(1), along.square()])
+        sums = torch.stack([(jump * push).sum(1), along * pushed, (jump * jump).sum(1), along * along])
         self._block.append(sums.nan_to_num(0, 0, 0) * weight)
         if len(self._block) < _BLOCK:
             return
