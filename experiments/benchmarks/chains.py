@@ -68,7 +68,8 @@ def run(seed: int) -> str:
         (pyro,) = rates(pyro_nuts, target, starts, seed)
         for chains in (4, 64):
             job = target, starts[:chains], seed
-            (default,) = rates(ours, *job)
+            # A run this short is at the mercy of its seed, and of the machine.
+            default = float(np.median([rates(ours, target, starts[:chains], seed + turn) for turn in range(3)]))
             (nuts,) = rates(ours, *job, True)
             cold, warm = rates(numpyro_nuts, *job)
             speeds = (f"{rate:,.0f}" for rate in (default, nuts, cold, pyro))
