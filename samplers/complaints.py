@@ -9,6 +9,7 @@ from torch import Tensor
 
 from samplers.chains import Chains, Checkpoint
 from samplers.diagnostics import effective_sample_size, r_hat
+from samplers.kernels.base import State
 from samplers.pareto import pareto_k
 
 _FEWEST_JUDGED_DRAWS = 100
@@ -40,12 +41,15 @@ def complaints(chains: Chains, draws: int, observed: bool) -> Iterator[str]:
             f"{divergent} of {count * steps} trajectories diverged, so a narrow part of the target may be missed: "
             "reparametrise it, for example by not centring a hierarchy"
         )
-    if draws * count >= _FEWEST_JUDGED_DRAWS:
-        survey = _survey(chains)
-        if not (chains.kernel.discrete or frozen.any()):
-            yield from _of_precision(chains.checkpoint, None if observed else survey)
-        if draws >= _FEWEST_JUDGED_DRAWS and not frozen.any():
-            yield from _of_mixing(chains, survey)
+    if frozen.any() or draws * count < _FEWEST_JUDGED_DRAWS:
+        return
+    survey = _survey(chains)
+    if not chains.kernel.discrete:
+        yield from _of_rounded_energy(chains.checkpoint.state)
+    if not (chains.kernel.discrete or observed):
+        yield from _of_rounded_draws(chains.checkpoint, survey)
+    if draws >= _FEWEST_JUDGED_DRAWS:
+        yield from _of_mixing(chains, survey)
 
 
 class _Survey(NamedTuple):
@@ -71,20 +75,22 @@ def _survey(chains: Chains) -> _Survey:
     return _Survey(draws[0, 0] + places.mean(0), variance, disagreement, farthest / variance.sqrt())
 
 
-def _of_precision(checkpoint: Checkpoint, survey: _Survey | None) -> Iterator[str]:
-    state = checkpoint.state
-    precision = torch.finfo(state.position.dtype)
-    exhausted = f"{precision.dtype} is exhausted"
-    if survey is not None:
-        coarse = survey.variance.sqrt() < _FEWEST_LEVELS * precision.eps * survey.mean.abs()
-        if checkpoint.variables.supports:  # These may fix an entry, as for a correlation matrix.
-            coarse &= survey.variance > 0
-    if survey is not None and coarse.any():
+def _of_rounded_draws(checkpoint: Checkpoint, survey: _Survey) -> Iterator[str]:
+    precision = torch.finfo(checkpoint.state.position.dtype)
+    coarse = survey.variance.sqrt() < _FEWEST_LEVELS * precision.eps * survey.mean.abs()
+    if checkpoint.variables.supports:  # These may fix an entry, as for a correlation matrix.
+        coarse &= survey.variance > 0
+    if coarse.any():
         remedy = "shift them toward zero" + (", or start from float64" if precision.bits < 64 else "")
-        yield f"{exhausted}: it cannot resolve the spread of {int(coarse.sum())} coordinates: {remedy}"
-    summed_coarsely = torch.equal(state.value.to(state.position.dtype).double(), state.value)
-    if summed_coarsely and (size := float(state.value.abs().median())) * precision.eps > _COARSEST_ENERGY:
-        yield f"{exhausted}: it rounds an energy of {size:.2g} too much: take off a constant, or sum in float64"
+        yield f"{precision.dtype} is exhausted: it cannot resolve {int(coarse.sum())} coordinates: {remedy}"
+
+
+def _of_rounded_energy(state: State) -> Iterator[str]:
+    precision, size = torch.finfo(state.position.dtype), float(state.value.abs().median())
+    is_in_that_precision = torch.equal(state.value.to(state.position.dtype).double(), state.value)
+    if is_in_that_precision and size * precision.eps > _COARSEST_ENERGY:
+        remedy = "take off a constant, or sum in float64"
+        yield f"{precision.dtype} is exhausted: it rounds an energy of {size:.2g} too much: {remedy}"
 
 
 def _of_mixing(chains: Chains, survey: _Survey) -> Iterator[str]:

@@ -123,9 +123,8 @@ def _holds_tensors(values: Any) -> bool:
 
 def _free_start(start: Any, support: Support, kernel: Kernel) -> tuple[Variables, Tensor]:
     x = (names := Names.of(start)).joined(start)
-    if names.shapes and any(
-        part.is_floating_point() and part.dtype != x.dtype for part in map(as_tensor, start.values())
-    ):
+    parts = map(as_tensor, start.values()) if names.shapes else ()
+    if any(part.is_floating_point() and part.dtype != x.dtype for part in parts):
         raise ValueError("the variables of the start have different precisions: make them all float32, or all float64")
     require_double(x.device, "sampling")
     if x.ndim == 0 or x.numel() == 0:

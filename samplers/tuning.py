@@ -68,11 +68,10 @@ class Tuning:
 
     def _ready(self, target: Energy, kernel: Kernel, position: Tensor, variables: Variables) -> Ready:
         kernel = replace(self.ladder, kernel=kernel) if self.ladder else kernel
-        origin, (scale, mixing) = (
-            (target.origin, target.preconditioner) if isinstance(target, Scaled) else (None, (None, None))
-        )
-        state = kernel.start(target, position)
-        return Ready(target, kernel, Checkpoint(state, origin, scale, mixing, {}, self.thin, variables))
+        checkpoint = Checkpoint(kernel.start(target, position), None, None, None, {}, self.thin, variables)
+        if isinstance(target, Scaled):
+            checkpoint = checkpoint._replace(origin=target.origin, **target.preconditioner._asdict())
+        return Ready(target, kernel, checkpoint)
 
     def _pilot(self, target: Scaled, kernel: Kernel) -> list[Tensor]:
         """Some batches of positions, a few steps apart."""

@@ -139,10 +139,7 @@ def tested(old: State, new: State, log_ratio: Tensor, noise: Noise) -> tuple[Sta
     """The same, from the whole logarithm of the ratio."""
     invalid = (log_ratio + new.value).isnan()  # An infinite energy meets its own negative here.
     acceptance = log_ratio.clamp(max=0).exp_().masked_fill_(invalid, 0)
-    accepted = noise.uniform(acceptance) < acceptance
-    # A few chains often all accept. On an accelerator, asking would cost more than choosing.
-    moved = new if accepted.is_cpu and accepted.all() else choose(accepted, new, old)
-    return moved, Transition(acceptance, invalid)
+    return choose(noise.uniform(acceptance) < acceptance, new, old), Transition(acceptance, invalid)
 
 
 def unadjusted(old: State, new: State) -> tuple[State, Transition]:

@@ -23,6 +23,7 @@ _MOST_IN_NUMPY = 2**15  # Values. On fewer, NumPy's calls are the quicker.
 _BLOWN_UP = 2 * DIVERGENT_ERROR  # The mean square of the momenta.
 _BLOCK = 10  # Trajectories between changes of length.
 _ELASTICITY = 0.6
+_MOST_CHANGE = 0.6  # Of the length's logarithm, in one block.
 # Going on past the point of no correlation makes successive draws opposed, which sharpens means, and shares the fixed
 # cost of a trajectory among more steps. Variances and tails lose nothing.
 _OVERSHOOT = 1.4
@@ -80,9 +81,8 @@ class HMC(Kernel):
         if invalid.any():  # Ending off the support is a divergence only if the momentum blew up on the way.
             blew_up = squared_norm(torch.as_tensor(fastest).view(momentum.shape)) > _BLOWN_UP * momentum[0].numel()
             divergent = torch.where(invalid, blew_up & (not self.walls), divergent)
-        return moved, Transition(
-            acceptance, invalid, divergent, Flight(new.position, momentum, self.size, stretch * steps)
-        )
+        flight = Flight(new.position, momentum, self.size, stretch * steps)
+        return moved, Transition(acceptance, invalid, divergent, flight)
 
     def _trajectory(
         self, energy: Energy, state: State, momentum: Tensor, stretch: float, steps: int
@@ -166,9 +166,8 @@ class LengthSearch:
             # One direction is measured with much more noise than all of them.
             change = max(whole, slowest - 1 / math.sqrt(_BLOCK * len(x))) - _ELASTICITY
             step = float(h.median())
-            self.length = min(
-                max(self.length * math.exp(min(max(change, -0.6), 0.6)), step), _MOST_LEARNED_STEPS * step
-            )
+            longer = self.length * math.exp(min(max(change, -_MOST_CHANGE), _MOST_CHANGE))
+            self.length = min(max(longer, step), _MOST_LEARNED_STEPS * step)
         if 0 < (norm := float(self._pull.norm())) < math.inf:
             self._direction, self._pull = self._pull / norm, self._pull / 2
         self._logs.append(math.log(self.length))
