@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from multiscale.analysis.check import Check, check, values_in, window_for, windows
 from multiscale.analysis.statistics import BY_LEVEL, BY_OCTAVE, QUANTILES, SHAPE_VALUES, Gauge, measure
 from multiscale.analysis.structure import copy_score
+from multiscale.data.containers import held
 from multiscale.data.masks import unmasked
 from multiscale.data.stack import Fields, by_channel
 from samplers import Estimate
@@ -161,6 +162,8 @@ def compare(
     `channel_axis` from the end if one set has more leading axes. The check skips masked pixels, and the tables are of a
     box that holds none.
     """
+    real = held(real, "real fields")
+    synthetic = held(synthetic, "synthetic fields").converted(real.container.unit, "the synthetic fields")
     made = by_channel(synthetic, ndim, channel_axis, "synthetic fields", masks=True)
     seen = by_channel(real, ndim, channel_axis, "real fields", masks=True)
     if len(made) != len(seen):

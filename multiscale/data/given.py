@@ -1,7 +1,7 @@
 """The fields that a call is about, held whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiscale.data.containers import bare
 from multiscale.data.layout import Layout, decoded, inspected, non_finite_error
 from samplers.runtime.arrays import as_array
 
@@ -36,11 +37,15 @@ class Given:
         mask: Any = None,
         device: torch.device | None = None,
         name: str = "fields",
+        unit: str | None = None,
     ) -> "Given":
-        """Pixels are hidden where `mask` is true, or by a masked array."""
+        """Pixels are hidden where `mask` is true, or by their container. They are converted to any `unit`."""
         values, layout = inspected(values, ndim, channel_axis, name)
         also_hidden = None if mask is None else _as_mask(mask, tuple(values.shape), layout)
         values, hidden, masked = seen_and_hidden(values, also_hidden, device, name)
+        if unit is not None:
+            layout = replace(layout, container=layout.container.read_in(unit, f"the {name}"))
+            values = values if layout.container.factor == 1 else values * layout.container.factor
         return cls(layout.arrange(values), layout.arrange(hidden), masked, layout)
 
     @property
@@ -53,7 +58,7 @@ def seen_and_hidden(
     values: Any, mask: Tensor | None, device: torch.device | None, name: str
 ) -> tuple[Tensor, Tensor, bool]:
     """Finite floats, which are 0 where the `mask` or their own hides them; where that is; and whether any is."""
-    values, own_mask = decoded(values)
+    values, own_mask = decoded(bare(values))
     if not isinstance(values, Tensor):
         values = torch.from_numpy(np.require(values, requirements=["C", "W", "A"]))
     values = values.to(device)
@@ -78,6 +83,7 @@ def broadcasts(own: Sequence[int], shape: Sequence[int]) -> bool:
 
 def _as_mask(mask: Any, shape: tuple[int, ...], layout: Layout) -> Tensor:
     """A mask that broadcasts against the caller's `shape`. One of space alone serves every channel."""
+    mask = layout.container.alongside(mask, "the mask").values
     mask = as_array(np.ma.getdata(mask) if np.ma.isMaskedArray(mask) else mask)
     if layout.channel_axis is not None and mask.ndim == len(layout.shape):
         mask = np.expand_dims(mask, layout.channel_axis)

@@ -1,6 +1,6 @@
-"""The way in for the caller's fields: what holds them, which axis is which, and the way back."""
+"""Which axis of the caller's fields is which, and the way back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from multiscale.data.stored import is_stored
+from multiscale.data.containers import PLAIN, Container, held
 from samplers.runtime.arrays import as_floats
 
 _MOST_TRAILING_CHANNELS = 4  # In a last axis that is taken for a mistake.
@@ -36,6 +36,7 @@ class Layout:
     shape: tuple[int, ...]
     channel_place: int | None  # Among the caller's axes.
     device: torch.device | None  # None for anything but a tensor.
+    container: Container = field(default=PLAIN, compare=False)
 
     @property
     def count(self) -> int:
@@ -67,7 +68,7 @@ class Layout:
         return values.reshape(self.count, self.channels, *self.shape)
 
     def restore(self, values: Tensor) -> Any:
-        """From (..., count, channels, *space) to the caller's axes and type."""
+        """From (..., count, channels, *space) to the caller's axes, as a tensor or a bare array."""
         channels = -len(self.shape) - 1
         values = values.reshape(*values.shape[: channels - 1], *self.leading, *values.shape[channels:])
         if self.channel_place is None:
@@ -84,7 +85,7 @@ class Layout:
 
 def inspected(values: Any, ndim: int, channel_axis: int | None, name: str = "fields") -> tuple[Any, Layout]:
     """The fields as one thing that can be sliced, and their layout. Nothing large is copied or read."""
-    values = _as_container(values, name)
+    values, container = held(values, name)
     axes, place, channels = list(values.shape), None, 1
     if channel_axis is not None:
         if len(axes) <= ndim or not -len(axes) <= channel_axis < len(axes):
@@ -102,7 +103,7 @@ def inspected(values: Any, ndim: int, channel_axis: int | None, name: str = "fie
     if channel_axis is None and ndim == 2:
         refuse_columns(tuple(axes))
     device = values.device if isinstance(values, Tensor) else None
-    return values, Layout(tuple(axes[:-ndim]), channels, tuple(axes[-ndim:]), place, device)
+    return values, Layout(tuple(axes[:-ndim]), channels, tuple(axes[-ndim:]), place, device, container)
 
 
 def refuse_columns(shape: tuple[int, ...]) -> None:
@@ -112,17 +113,6 @@ def refuse_columns(shape: tuple[int, ...]) -> None:
             f"shape {shape} is ambiguous: it looks like {shape[1]} series as columns, but its last axis is read as "
             "space. Pass ndim=1, with channel_axis=-1 or with the array transposed"
         )
-
-
-def _as_container(values: Any, name: str) -> Any:
-    """A tensor, an array, a stored stack, or a masked array that hides something."""
-    if isinstance(values, list | tuple):
-        if len(shapes := {np.shape(field) for field in values}) > 1:
-            raise ValueError(f"the {name} have different shapes, {sorted(shapes)[:3]}: crop them to one")
-        values = torch.stack(list(values)) if values and isinstance(values[0], Tensor) else np.ma.asarray(values)
-    if isinstance(values, Tensor) or is_stored(values) or np.ma.is_masked(values):
-        return values
-    return np.asarray(values)
 
 
 def decoded(part: Any) -> tuple[Any, NDArray | None]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from multiscale.data.edges import wraps_around
 from multiscale.data.layout import Layout, decoded, inspected, non_finite_error
-from multiscale.data.stored import Stored, is_stored
+from multiscale.data.stored import Rows, Stored
 from samplers.runtime.arrays import as_array
 from samplers.runtime.subsets import evenly
 from samplers.runtime.threads import thread_map
@@ -40,7 +40,11 @@ def by_channel(
         raise ValueError(
             f"channel_axis={channel_axis} has {layout.channels} channels, and 1 to {_MOST_CHANNELS} are supported"
         )
-    return [Fields(values, layout, channel, name, masks) for channel in range(layout.channels)]
+    channels = [Fields(values, layout, channel, name, masks) for channel in range(layout.channels)]
+    if isinstance(values, Stored) and any(fields.has_gaps() for fields in channels):
+        values = values.whole()  # Holes are filled in memory.
+        return [Fields(values, layout, channel, name, masks) for channel in range(layout.channels)]
+    return channels
 
 
 class Fields:
@@ -54,14 +58,15 @@ class Fields:
         self.device = layout.device or torch.device("cpu")
         place = layout.channel_place
         self.name = name if place is None else f"{name} of channel {channel}"
-        if is_stored(values):
-            self._values: Any = Stored(values, len(self.shape), None if place is None else (place, channel))
+        if isinstance(values, Stored):
+            self._values: Any = Rows(values, len(self.shape), None if place is None else (place, channel))
         else:
             own = values if place is None else values[*(slice(None),) * place, channel]
             self._values = own.reshape(self.count, *self.shape)
         self.masked = np.ma.is_masked(self._values)
         if self.masked and not (masks and self._values.count()):
-            raise self._masked_error(np.ma.count_masked(self._values))
+            count = np.ma.count_masked(self._values)
+            raise ValueError(f"{count} values of the {self.name} are masked: crop to a region with data")
         self.double = self.read(slice(0)).dtype == np.float64
 
     @classmethod
@@ -69,13 +74,12 @@ class Fields:
         """Of values with no channels and no mask."""
         return by_channel(values, ndim, None, name)[0]
 
-    def _masked_error(self, count: int) -> ValueError:
-        return ValueError(f"{count} values of the {self.name} are masked: crop to a region with data")
+    def has_gaps(self) -> bool:
+        """Whether any value is masked, which a stored stack shows only as it is read."""
+        return any(np.ma.is_masked(self._values[rows,]) for rows in self.chunks())
 
     def _decoded(self, rows: slice, *window: slice) -> tuple[NDArray, NDArray | None]:
         values, hidden = decoded(self._values[rows, *window])
-        if hidden is not None and not self.masked:  # A stored stack shows its mask only when it is read.
-            raise self._masked_error(hidden.sum())
         return as_array(values), hidden
 
     def read(self, rows: slice, *window: slice) -> NDArray:

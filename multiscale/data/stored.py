@@ -1,29 +1,140 @@
-"""Stacks that live in a file or on a cluster, such as HDF5 data sets and Dask arrays."""
+"""Arrays that live in a file or on a cluster, such as HDF5 and netCDF variables and Dask arrays."""
 
+import threading
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
+from multiscale.data.gaps import NETCDF_LOCK, unpacked, with_default_fill
+from multiscale.data.libraries import is_a
+from multiscale.data.units import unit_from
+from samplers.runtime.memory import require_memory
 
-def is_stored(values: Any) -> bool:
-    """Whether `values` can be sliced like an array, but is not one in memory."""
-    like_array = (
-        hasattr(values, "shape")
-        and hasattr(values, "__getitem__")
-        and isinstance(getattr(values, "dtype", None), np.dtype)
-    )
-    return like_array and not isinstance(values, np.ndarray | np.generic | Tensor)
+Key = tuple[int | slice, ...]  # An entry for each axis. Slices have no step.
+
+_KEPT_BYTES = 2**28  # Of the chunks that were computed last.
 
 
 @dataclass(frozen=True)
 class Stored:
-    """Reads rows of a source (..., *space) as if it had shape (count, *space). `channel` is (axis, index) or None."""
+    """An array whose parts are read on demand, and come unpacked and masked as its `attributes` say."""
 
-    source: Any
+    read: Callable[[Key], NDArray]
+    shape: tuple[int, ...]
+    attributes: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, source: Any, attributes: Mapping[str, Any] | None = None) -> "Stored":
+        """Of anything that can be sliced like an array. By default it has its own attributes."""
+        with NETCDF_LOCK:
+            shape, own = tuple(source.shape), _own_attributes(source) if attributes is None else attributes
+        if not all(isinstance(side, int | np.integer) for side in shape):
+            raise ValueError(f"the lazy array's shape {shape} is not known: call its compute_chunk_sizes()")
+        in_chunks = is_a(source, "dask.array", "Array")
+        return cls(_Chunks(source).read if in_chunks else partial(as_stored, source), shape, own)
+
+    @property
+    def unit(self) -> str | None:
+        """From the attribute `units`."""
+        return unit_from(self.attributes.get("units"))
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        """Of the unpacked values."""
+        return self[tuple(slice(1) for _ in self.shape)].dtype
+
+    def __getitem__(self, key: Key) -> NDArray:
+        return unpacked(self.read(key), self.attributes)
+
+    def whole(self) -> NDArray:
+        """In memory."""
+        return required_whole(self)
+
+
+def _own_attributes(source: Any) -> dict[str, Any]:
+    """With a `_FillValue` wherever a file marks what was never written."""
+    if is_a(source, "netCDF4", "Variable"):
+        attributes, fill = dict(source.__dict__), source.get_fill_value()
+    elif is_a(source, "h5py", "Dataset"):
+        attributes, fill = dict(source.attrs), source.fillvalue or None  # HDF5's default of zero marks nothing.
+    else:
+        return dict(getattr(source, "attrs", {}))
+    return with_default_fill(attributes if fill is None else {"_FillValue": fill, **attributes}, np.dtype(source.dtype))
+
+
+def required_whole(source: Any) -> NDArray:
+    """All of it. A compressed or empty variable can claim far more than its file holds."""
+    require_memory(2 * prod(source.shape) * source.dtype.itemsize, f"holding all of an array of shape {source.shape}")
+    return source[tuple(slice(None) for _ in source.shape)]
+
+
+def as_stored(source: Any, key: Any) -> NDArray:
+    """Part of a source, which its library has not decoded."""
+    with NETCDF_LOCK:
+        if not is_a(source, "netCDF4", "Variable"):
+            return np.asanyarray(source[key])
+        masks, scales, joins = source.mask, source.scale, source.chartostring
+        try:
+            source.set_auto_maskandscale(False)
+            source.set_auto_chartostring(False)
+            return np.asanyarray(source[key])
+        finally:
+            source.set_auto_mask(masks)
+            source.set_auto_scale(scales)
+            source.set_auto_chartostring(joins)
+
+
+class _Chunks:
+    """Dask computes a whole chunk for any part of it, so the latest chunks are kept."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.edges = array, [[0, *accumulate(sides)] for sides in array.chunks]
+        self.kept: deque[tuple[list[range], NDArray]] = deque()
+        self.lock = threading.Lock()
+
+    def read(self, key: Key) -> NDArray:
+        spans = [
+            range(side)[at] if isinstance(at, slice) else range(at, at + 1)
+            for at, side in zip(key, self.array.shape, strict=True)
+        ]
+        with self.lock:
+            box, values = next((entry for entry in self.kept if _holds(entry[0], spans)), None) or self._around(spans)
+        within = (
+            slice(span.start - outer.start, span.stop - outer.start) if isinstance(at, slice) else at - outer.start
+            for at, span, outer in zip(key, spans, box, strict=True)
+        )
+        return values[tuple(within)]
+
+    def _around(self, spans: list[range]) -> tuple[list[range], NDArray]:
+        """Compute the chunks that the spans touch."""
+        box = [
+            range(edges[bisect_right(edges, span.start) - 1], edges[bisect_left(edges, span.stop)])
+            for span, edges in zip(spans, self.edges, strict=True)
+        ]
+        values = np.asanyarray(self.array[tuple(slice(span.start, span.stop) for span in box)].compute())
+        while self.kept and values.nbytes + sum(older.nbytes for _, older in self.kept) > _KEPT_BYTES:
+            self.kept.pop()
+        self.kept.appendleft((box, values))
+        return box, values
+
+
+def _holds(box: list[range], spans: list[range]) -> bool:
+    return all(outer.start <= span.start and span.stop <= outer.stop for outer, span in zip(box, spans, strict=True))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Reads a source (..., *space) as if it had shape (count, *space). `channel` is (axis, index) or None."""
+
+    source: Stored
     ndim: int
     channel: tuple[int, int] | None = None
 
@@ -40,7 +151,7 @@ class Stored:
             key = [*place, *window]
             if self.channel:
                 key.insert(*self.channel)
-            return np.asanyarray(self.source[tuple(key)])
+            return self.source[tuple(key)]
 
         if not (chosen := range(prod(leading))[rows]):
             return np.empty((0, *self.shape[-self.ndim :]), self.source.dtype)

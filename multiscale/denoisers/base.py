@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
+from multiscale.data.containers import held
 from multiscale.data.given import Given
 from multiscale.data.layout import refuse_columns
 from multiscale.denoisers.bright import around_bright_features
@@ -31,12 +32,13 @@ class Denoiser(Protocol):
 
 def read_noisy(noisy: Any, ndim: int | None, channel_axis: int | None) -> Given:
     """Without `ndim`, a single axis is a series and anything more is maps."""
+    noisy = held(noisy)
+    values, shape = noisy.values, tuple(noisy.values.shape)
     if ndim is None:
-        axes = 1 + np.ndim(noisy[0]) if isinstance(noisy, list | tuple) and noisy else np.ndim(noisy)
-        ndim = 1 if axes - (channel_axis is not None) == 1 else 2
-    if hasattr(noisy, "shape") and getattr(noisy, "is_cpu", True):
-        require_memory(_WORKING_BYTES * prod(noisy.shape), f"denoising fields of shape {tuple(noisy.shape)}")
-    lacks_double = isinstance(noisy, Tensor) and noisy.is_mps  # The result goes back to that device.
+        ndim = 1 if len(shape) - (channel_axis is not None) == 1 else 2
+    if getattr(values, "is_cpu", True):
+        require_memory(_WORKING_BYTES * prod(shape), f"denoising fields of shape {shape}")
+    lacks_double = isinstance(values, Tensor) and values.is_mps  # The result goes back to that device.
     given = Given.read(noisy, ndim, channel_axis, device=torch.device("cpu") if lacks_double else None)
     if channel_axis is None and ndim == 1:  # As maps, they are refused already.
         refuse_columns(given.layout.callers_shape)
@@ -59,7 +61,9 @@ def denoised(remove_white: Callable[[Tensor, Tensor], Tensor], given: Given, sig
         return noise.coloured(remove_white(noise.whitened(fields), noise.levels.to(fields)))
 
     estimate = given.layout.restore(restore(around_bright_features(remove_even, even, noise.levels)))
-    return np.ma.array(estimate, mask=given.layout.restore(given.hidden).copy()) if given.masked else estimate
+    if given.masked:
+        estimate = np.ma.array(estimate, mask=given.layout.restore(given.hidden).copy())
+    return given.layout.container.wrap(estimate)
 
 
 class Method(ABC):

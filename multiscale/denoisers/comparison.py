@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from multiscale.data.containers import held
+from multiscale.data.levels import read_levels
 from multiscale.denoisers.base import Denoiser
 from multiscale.denoisers.front import denoise, resolve
 from samplers.runtime.arrays import as_finite
@@ -106,11 +108,13 @@ def compare_denoisers(
     names, methods = [str(name) for name, _ in named], [resolve(method) for _, method in named]
     if (sigmas is None) == (noisy is None):
         raise ValueError("give either sigmas, to add noise to the clean fields, or their noisy copies")
-    images = _each_field(clean, "the clean fields", ndim, channel_axis)
-    copies = None if noisy is None else _each_field(noisy, "the noisy fields", ndim, channel_axis)
-    levels = np.atleast_1d(as_finite(sigmas, "sigmas") if copies is None else _rms_error(copies, images))
+    first = held(clean[0] if isinstance(clean, list | tuple) and clean else clean)
+    images = _each_field(clean, "the clean fields", ndim, channel_axis, first.container.unit)
+    copies = None if noisy is None else _each_field(noisy, "the noisy fields", ndim, channel_axis, first.container.unit)
+    told_levels = _rms_error(copies, images) if copies is not None else read_levels(sigmas, first.container)
+    levels = np.atleast_1d(as_finite(told_levels, "sigmas"))
     if peak is None and images:
-        bytewise = str(getattr(clean[0], "dtype", "")).endswith("uint8")
+        bytewise = str(first.values.dtype).endswith("uint8")
         peak = 255 if bytewise else max(image.max() for image in images) - min(image.min() for image in images)
     if not (methods and peak and peak > 0 and (levels > 0).all()):
         raise ValueError("need a denoiser, clean fields that vary (or a positive peak), and positive sigmas")
@@ -146,9 +150,10 @@ def compare_denoisers(
     return Comparison(names, levels, float(peak), scores[0], scores[1], seconds / millions, examples)
 
 
-def _each_field(fields: Any, name: str, ndim: int, channel_axis: int | None) -> list[NDArray]:
+def _each_field(fields: Any, name: str, ndim: int, channel_axis: int | None, unit: str | None) -> list[NDArray]:
     """Of a stack, or a list of stacks, with any channels last."""
-    groups = [as_finite(part, name) for part in (fields if isinstance(fields, list | tuple) else [fields])]
+    parts = fields if isinstance(fields, list | tuple) else [fields]
+    groups = [as_finite(held(part).in_memory().converted(unit, name).values, name) for part in parts]
     if channel_axis is not None:
         groups = [np.moveaxis(group, channel_axis, -1) for group in groups]
     axes = ndim + (channel_axis is not None)

@@ -45,8 +45,8 @@ def denoise(
         `Denoiser` is called on each field in turn.
     ndim: how many axes are space; by default 2, or 1 if there is only one.
 
-    The result has the shape, type, units and mask of `noisy`, and integers become float64. Under a map, or noise that
-    depends on the signal, it stays within the range of all the noisy values. Otherwise it is never clipped.
+    The result has the shape, type, units, coordinates and mask of `noisy`, and integers become float64. Under a map, or
+    noise that depends on the signal, it stays within the range of all the noisy values. Otherwise it is never clipped.
     """
     denoiser = resolve(method)
     with serial_torch():
@@ -78,7 +78,8 @@ def fit_noise(noisy: Any, *, ndim: int | None = None, channel_axis: int | None =
     are measured by their differences. Where the data cannot settle it, there is a `NoiseWarning`.
     """
     with serial_torch():
-        models = [find_noise(fields).model for fields in with_nans(read_noisy(noisy, ndim, channel_axis))]
+        given = read_noisy(noisy, ndim, channel_axis)
+        models = [replace(find_noise(fields).model, unit=given.layout.container.unit) for fields in with_nans(given)]
     models = [model if model.evidence or not model.sigma else replace(model, doubts=(TOO_SMALL,)) for model in models]
     warn_of_doubts(models, depth=2)
     return models[0] if channel_axis is None else models

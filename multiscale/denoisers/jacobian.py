@@ -8,6 +8,8 @@ import torch
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 
+from multiscale.data.containers import held
+from multiscale.data.levels import read_levels
 from multiscale.denoisers.base import Denoiser, Method
 from multiscale.denoisers.front import resolve
 from samplers.runtime.arrays import as_finite, like
@@ -36,6 +38,8 @@ def adaptive_basis(
     The denoiser gets a tensor. `axes` are `ndim` and `channel_axis`, for the built-in denoisers. See Mohan et al.,
     arXiv:1906.05478, and Kadkhodaie et al., arXiv:2310.02557.
     """
+    noisy, container = held(noisy).in_memory()
+    sigma = float(read_levels(sigma, container))
     function, values = resolve(denoiser), torch.tensor(as_finite(noisy, "the field"))
     if not 0 < count < values.numel():
         raise ValueError(f"count must be between 1 and {values.numel() - 1}, one less than the pixels, not {count}")

@@ -12,6 +12,7 @@ from torch import Tensor
 from estimators.neural import denoising_score_matching
 from estimators.training import Options, Training
 from multiscale.data.edges import mirrored_to, rounded_up
+from multiscale.data.levels import read_levels
 from multiscale.data.stack import Fields
 from multiscale.denoisers.residual import ResidualDenoiser
 from samplers.runtime.noise import Seed
@@ -87,7 +88,9 @@ class Clean(NamedTuple):
     def of(cls, channels: list[Fields], sigma: Any) -> "Clean":
         """For one noise level, a range, or the default range."""
         deviation = float(np.hypot.reduce([fields.moments.deviation for fields in channels])) / len(channels) ** 0.5
-        levels = np.array((0.04, 4.0)) if sigma is None else np.broadcast_to(sigma, 2) / deviation
+        levels = np.array((0.04, 4.0))
+        if sigma is not None:
+            levels = np.broadcast_to(read_levels(sigma, channels[0].layout.container).cpu(), 2) / deviation
         return cls(channels, deviation, levels, len(channels), channels[0].shape, channels[0].device)
 
     def train(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multiscale.analysis.posterior import Posterior
 from multiscale.data.given import Given
-from multiscale.data.levels import one_for_each
+from multiscale.data.levels import one_for_each, read_levels
 from multiscale.denoisers.base import Denoiser, filled
 from multiscale.denoisers.front import denoise
 from samplers.diffusion import conditional_sde, diffusion_times, reverse_sde, time_of, tweedie
@@ -40,14 +40,14 @@ def sample_posterior(
     mean, as a trained network is.
     """
     given, noise = Given.read(observed, ndim, channel_axis, mask), Noise(seed)
-    levels, draws = one_for_each(given, sigma).tolist(), []
+    levels, draws = one_for_each(given, read_levels(sigma, given.layout.container)).tolist(), []
     if count < 1 or not (given.masked or any(levels)) or given.hidden.flatten(1).all(1).any():
         raise ValueError("need count ≥ 1, a positive sigma or a mask, and some pixels of each field that are seen")
     with progress_bar(len(levels), "drawing", progress) as bar:
         for field, hidden, level in zip(filled(given).detach(), given.hidden, levels, strict=True):
             draws.append(_draw(field, hidden, level, count, denoiser, given.layout.channel_axis, noise))
             bar.update()
-    return Posterior(given.layout.restore(torch.stack(draws, 1)), ndim, given.layout.channel_axis)
+    return Posterior.of(torch.stack(draws, 1), given.layout)
 
 
 def _draw(

@@ -101,7 +101,7 @@ class Answering(ModelBase):
         doubts = self._doubts(question, model, contexts, draws[:_JUDGED_DRAWS]) if fields else ()
         for doubt in doubts:
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
-        return Posterior(question.layout.restore(draws), len(self.shape), self.form.channel_axis, doubts)
+        return Posterior.of(draws, question.layout, doubts)
 
     def _answering(self, question: Question, contexts: Contexts | None, options: Options) -> tuple[Warped, Answer]:
         """The engine itself if it can, and otherwise a stand-in for it."""

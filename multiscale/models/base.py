@@ -33,6 +33,11 @@ class ModelBase:
         """The name of the engine that the samples come from."""
         return self.engine.kind
 
+    @property
+    def unit(self) -> str | None:
+        """That of the training data, if they had one. Fields in another are converted, or refused."""
+        return self.form.unit
+
     def _able(self, ability: Any, call: str, instead: Engine | None = None) -> Any:
         """The engine, if it follows this protocol. Every refusal for want of one is made here."""
         if isinstance(engine := instead or self.engine, ability):
@@ -48,7 +53,7 @@ class ModelBase:
 
     def _fields(self, x: Any, mask: Any = None, allow_hidden: bool = False, keep_graph: bool = False) -> Given:
         channels, axis = len(self.warps.channels), self.form.channel_axis
-        read = Given.read(x, len(self.shape), axis, mask, self.device)
+        read = Given.read(x, len(self.shape), axis, mask, self.device, unit=self.unit)
         if read.masked and not allow_hidden:
             raise ValueError(f"{int(read.hidden.sum())} values are masked: draw them with inpaint first")
         if read.layout.channels != channels:

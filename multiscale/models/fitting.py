@@ -60,9 +60,9 @@ def fit(
     device: str | torch.device | None = None,
     progress: bool | None = None,
 ) -> Model:
-    """Fit a model to one or more fields (..., *space). The masked pixels of a masked array take no part.
+    """Fit a model to one or more fields (..., *space). Masked pixels take no part, and the model remembers any unit.
 
-    A memory map, an HDF5 data set or a Dask array is read a few fields at a time.
+    A memory map, an HDF5 or netCDF variable, a Dask array or a DataArray is read a few fields at a time.
 
     parameters: a number or a row of numbers for each field, such as its coupling. The model holds over their range.
     given: side fields on the same grid, or a function (fields, NumPy generator) that simulates them for any number of
@@ -163,8 +163,11 @@ def _fingerprint(fields: Fields, sample: NDArray) -> tuple:
 
 
 def _form(fields: Fields, wavelet: str, periodic: bool) -> Form:
-    layout = fields.layout
-    return Form(wavelet, layout.shape, periodic, fields.double, layout.device is not None, layout.channel_axis)
+    layout, container = fields.layout, fields.layout.container
+    tensors, quantities = layout.device is not None, hasattr(container.quantity, "physical_type")
+    return Form(
+        wavelet, layout.shape, periodic, fields.double, tensors, layout.channel_axis, container.unit, quantities
+    )
 
 
 def _known(channels: list[Fields], parameters: Any, given: Any, profile: bool, seed: int) -> Known:

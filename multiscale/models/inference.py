@@ -1,6 +1,7 @@
 """A model's posteriors. Each question is an `Observation`, unless the engine has a way of its own to answer it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from operator import index
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from multiscale.analysis.posterior import Posterior
+from multiscale.data.containers import held
 from multiscale.data.given import Given
 from multiscale.data.layout import Layout
 from multiscale.models import engine as able
@@ -54,9 +56,9 @@ class Inference(Answering):
         if operator is None:
             return self._answered(self._about_noisy_pixels(observed, sigma, shape), options)
         like = torch.zeros((), dtype=torch.float64 if self.form.double else torch.float32, device=self.device)
-        observation, layout = instruments.through_operator(
-            observed, sigma, operator, self._likely(observed, shape), like
-        )
+        seen = held(observed, "observations").in_memory()
+        likely = self._likely(seen.values, shape)
+        observation, layout = instruments.through_operator(seen, sigma, operator, likely, like, self.unit)
         unknown = like.new_full((layout.count, layout.channels, 1), torch.inf)
         periodic = self.periodic and layout.shape == self.shape  # Any other shape may be a part cut out.
         return self._answered(Question("posterior", observation, layout, periodic, (unknown, -unknown)), options)
@@ -163,7 +165,8 @@ class Inference(Answering):
         def finish(y: Tensor, means: Tensor, warps: Warps) -> Tensor:
             return with_block_means(y, means, factors, warps)
 
-        return Question("downscale", observation, x.layout, periodic, _reach(observation), finish=finish)
+        layout = replace(x.layout, container=replace(x.layout.container, in_blocks=True))
+        return Question("downscale", observation, layout, periodic, _reach(observation), finish=finish)
 
     def _about_pixels(self, call: str, x: Given, observation: Observation) -> Question:
         return Question(call, observation, x.layout, self._wraps_around(x), _reach(observation))

@@ -1,6 +1,7 @@
 """From the caller's description of a measurement, with its noise and its operator, to an `Observation`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiscale.data.containers import Held
 from multiscale.data.given import Given, seen_and_hidden
 from multiscale.data.layout import Layout
 from multiscale.data.levels import broadcast_levels, deviations_of, read_levels
@@ -25,17 +27,23 @@ def of_pixels(noisy: Given, sigma: Any) -> Observation:
 
 
 def through_operator(
-    observed: Any, sigma: Any, operator: Callable[[Tensor], Tensor], likely: list[Layout], like: Tensor
+    seen: Held, sigma: Any, operator: Callable[[Tensor], Tensor], likely: list[Layout], like: Tensor, unit: str | None
 ) -> tuple[Observation, Layout]:
     """And the layout of the fields behind it: the first of the `likely` ones whose image has the observed shape.
 
-    The operator gets fields of the precision and on the device of `like`.
+    The operator gets fields of the precision and on the device of `like`, as bare numbers in the model's `unit`.
     """
+    observed, container = seen.values, seen.container.read_in(unit, "the observation")
+    if container.factor != 1:  # The operator may or may not have made that conversion itself.
+        raise ValueError(
+            f"the observation is in {container.unit!r}, and the operator gets fields in {unit!r}: convert the "
+            "observation, or pass bare numbers in the unit that the operator gives"
+        )
     if np.iscomplexobj(observed) if not isinstance(observed, Tensor) else observed.is_complex():
         raise ValueError("the observation is complex: give its two parts along a last axis, as torch.view_as_real does")
     values, unseen, _ = seen_and_hidden(observed, None, like.device, "observations")
     values = values.detach().to(like)
-    if not (levels := read_levels(sigma).to(like)).all():
+    if not (levels := read_levels(sigma, container).to(like)).all():
         raise ValueError("sigma must be positive with an operator: give the precision that the observation has")
 
     layout, image_shape = _matching(operator, likely, tuple(values.shape), like)
@@ -47,7 +55,10 @@ def through_operator(
     deviation = torch.where(unseen, torch.inf, broadcast_levels(levels, tuple(values.shape), prod(leading)))
     values, deviation = (part.reshape(-1, *image_shape) for part in (values, deviation))
     device = observed.device if isinstance(observed, Tensor) else None
-    return Observation(values, deviation, layout.shape, _on_channels(operator, layout)), layout.stacked(leading, device)
+    fields = layout.stacked(leading, device)
+    labels = container.labels if fields.callers_shape == tuple(observed.shape) else None
+    fields = replace(fields, container=replace(container, labels=labels))
+    return Observation(values, deviation, layout.shape, _on_channels(operator, layout)), fields
 
 
 def _on_channels(operator: Callable[[Tensor], Tensor], layout: Layout) -> Callable[[Tensor], Tensor]:

@@ -14,6 +14,9 @@ import torch
 from torch import Tensor
 
 from estimators import Bounds
+from multiscale.data.containers import held
+from multiscale.data.frame import Frame
+from multiscale.data.libraries import library
 from multiscale.models import engine as able
 from multiscale.models import storage
 from multiscale.models.conditioning import Contexts
@@ -35,7 +38,7 @@ Score = Callable[[Any, Tensor, bool, Noise], Estimate]
 
 
 class LogProb(NamedTuple):
-    """The log-density of each field in nats, in the caller's units, and its error."""
+    """The log-density of each field in nats, in the training data's units, and its error."""
 
     value: Any
     error: Any
@@ -120,6 +123,8 @@ class Model(Inference):
             out = in_jobs(draw, size, dtype, self.device, self.engine.settings.job_values, noise, progress)
         out = out[:, 0] if self.form.channel_axis is None else out.movedim(1, self.form.channel_axis)
         out = out.reshape(count, *stack, *out.shape[1:])
+        if self.form.quantities:
+            return as_array(out) << library("astropy.units").Unit(self.unit, parse_strict="silent")
         return out if self.form.tensors else as_array(out)
 
     def energy(self, x: Any, *, parameters: Any = None, given: Any = None) -> Any:
@@ -175,6 +180,15 @@ class Model(Inference):
         """Each scale's couplings and potential, with their errors."""
         return self._able(able.Interpretable, "plot", self._readable.engine).plot(self._readable.warps)
 
+    @property
+    def frame(self) -> Frame | None:
+        """The header and coordinates of one field, if the model was fitted to a file by the `multiscale` command."""
+        return self._parts.frame
+
+    def with_frame(self, frame: Frame) -> "Model":
+        """The same model, which also remembers this frame and its unit."""
+        return Model(self._parts._replace(form=replace(self.form, unit=frame.unit), frame=frame), self.device)
+
     def save(self, path: str | PathLike) -> None:
         """Write a safetensors file. An older file at `path` stays whole until the new one is."""
         storage.write(path, self._parts)
@@ -185,8 +199,9 @@ class Model(Inference):
 
     def __repr__(self) -> str:
         channels = "" if self.form.channel_axis is None else f" with {len(self.warps.channels)} channels"
+        unit = "" if self.unit is None else f", in {self.unit}"
         lines = [
-            f"Model of {'periodic' if self.periodic else 'non-periodic'} fields of shape {self.shape}{channels}",
+            f"Model of {'periodic' if self.periodic else 'non-periodic'} fields of shape {self.shape}{channels}{unit}",
             f"{self.terms} terms, on values {self.warps.describe()}",
         ]
         if conditioning := self._parts.sampling.conditioning:
@@ -229,7 +244,7 @@ class _AsProposal(NamedTuple):
     known: dict[str, Any]
 
     def sample(self, count: int, seed: Seed = None) -> Any:
-        return self.model.sample(count, seed=seed, progress=False, **self.known)
+        return held(self.model.sample(count, seed=seed, progress=False, **self.known)).values
 
     def log_prob(self, x: Any) -> Any:
         return self.model.log_prob(x, progress=False, **self.known).value

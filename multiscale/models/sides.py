@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiscale.data.containers import held
 from multiscale.data.given import Given
-from multiscale.data.layout import Layout, inspected
+from multiscale.data.layout import Layout
 from multiscale.data.stack import Fields, by_channel
 from multiscale.models.values import linear_warp, with_asinh
 from multiscale.models.warp import Warp, Warps
@@ -28,6 +29,7 @@ class Source(NamedTuple):
     axis: int | None
     masked: bool
     simulated: bool  # Whether each turn gives others.
+    unit: str | None
 
     @classmethod
     def of(cls, given: Any, channels: list[Fields], seed: int) -> "Source":
@@ -45,7 +47,8 @@ class Source(NamedTuple):
         def read(rows: slice, turn: int) -> Tensor:
             return _stacked(simulate(rows, turn), slice(None)) if callable(given) else _stacked(sides, rows)
 
-        return cls(read, sides[0].layout.channel_axis, any(side.masked for side in sides), callable(given))
+        own, masked = sides[0].layout, any(side.masked for side in sides)
+        return cls(read, own.channel_axis, masked, callable(given), own.container.unit)
 
 
 def _stacked(sides: list[Fields], rows: slice) -> Tensor:
@@ -59,7 +62,8 @@ def _stacked(sides: list[Fields], rows: slice) -> Tensor:
 def _by_side(given: Any, layout: Layout) -> list[Fields]:
     """One side field has the fields' shape. Several have one more axis: where channels are, before space, or last."""
     ndim, wanted = len(layout.shape), layout.leading + layout.shape
-    shape = tuple(inspected(given, 1, None, "side fields")[0].shape)
+    given = held(given, "side fields")
+    shape = tuple(given.values.shape)
     if shape == wanted:
         return by_channel(given, ndim, None, "side fields", masks=True)
     for axis in layout.channel_place, len(layout.leading), len(wanted):
@@ -82,6 +86,7 @@ class Sides:
     axis: int | None
     masked: bool
     extremes: tuple[float, ...] = ()
+    unit: str | None = None
 
     @classmethod
     def fit(cls, values: Tensor, source: Source, compress: bool) -> "Sides":
@@ -91,14 +96,14 @@ class Sides:
         for fields in by_channel(np.ma.masked_invalid(array), values.ndim - 2, 1, "side fields", masks=True):
             warp = linear_warp(fields.moments, sample := fields.spread(2**19))
             warps.append(with_asinh(warp, sample, 0) if compress else warp)
-        sides = cls(Warps(tuple(warps)), source.axis, source.masked or bool(values.isnan().any()))
+        sides = cls(Warps(tuple(warps)), source.axis, source.masked or bool(values.isnan().any()), unit=source.unit)
         return replace(sides, extremes=tuple(_sizes(sides.maps(values)).amax(0).tolist()))
 
     @classmethod
     def from_entries(cls, entries: dict[str, Any]) -> "Sides":
         """From the JSON of its fields."""
         warps = Warps(tuple(map(Warp.from_entries, entries["warps"]["channels"])))
-        return cls(warps, entries["axis"], entries["masked"], tuple(entries["extremes"]))
+        return cls(warps, entries["axis"], entries["masked"], tuple(entries["extremes"]), entries.get("unit"))
 
     @property
     def entries(self) -> int:
@@ -114,13 +119,14 @@ class Sides:
 
     def read(self, given: Any, ndim: int, device: torch.device) -> tuple[Tensor, Layout]:
         """The `maps` of the side fields of a question, and how the caller holds them."""
-        shape = np.shape(given)
+        given = held(given, "side fields")
+        shape = given.values.shape
         if self.axis is not None and (len(shape) <= ndim or shape[self.axis] != len(self.warps.channels)):
             raise ValueError(
                 f"the model has {len(self.warps.channels)} side fields on axis {self.axis}, "
                 f"and given= has shape {tuple(shape)}"
             )
-        sides = Given.read(given, ndim, self.axis, None, device, "side fields")
+        sides = Given.read(given, ndim, self.axis, None, device, "side fields", self.unit)
         return self.maps(sides.fields.detach().masked_fill(sides.hidden, torch.nan)), sides.layout
 
     def doubt(self, maps: Tensor) -> str | None:

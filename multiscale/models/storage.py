@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
+from multiscale.data.frame import Frame
 from multiscale.models.conditioning import Conditioning, Contexts
 from multiscale.models.engine import Conditional, Engine, Term
 from multiscale.models.engines import ENGINES
@@ -30,6 +31,8 @@ class Form:
     double: bool
     tensors: bool
     channel_axis: int | None  # Counted from the end.
+    unit: str | None = None
+    quantities: bool = False  # Whether the data were astropy's.
 
 
 class Warped(NamedTuple):
@@ -61,6 +64,7 @@ class Parts(NamedTuple):
     own_terms: int  # How many functions of the caller's the engine was fitted with.
     verdicts: tuple[Verdict, ...]  # Of all the terms that were tried.
     automatic: bool  # Whether those verdicts chose the terms.
+    frame: Frame | None = None  # What the file of the training data said of one field.
 
 
 def write(path: str | PathLike, parts: Parts) -> None:
@@ -73,6 +77,8 @@ def write(path: str | PathLike, parts: Parts) -> None:
             if warped.conditioning:
                 state = state.with_parts({"conditioning": warped.conditioning.state()})
             model = model.with_parts({role: Record(own | state.entries, state.arrays)})
+    if parts.frame is not None:
+        model = model.with_parts({"frame": Record(*parts.frame.packed())})
     _FILE.write(path, {"model": model.entries}, model.arrays)
 
 
@@ -96,4 +102,7 @@ def read(path: str | PathLike, device: torch.device, own_terms: tuple[Term, ...]
         form = Form(**{name: as_tuples(value) for name, value in model.entries["form"].items()})
         reading = warped(model.part("reading")) if "reading" in model.entries else None
         verdicts = tuple(map(Verdict._make, model.entries["verdicts"]))
-        return Parts(form, warped(model.part("engine")), reading, needed, verdicts, model.entries["automatic"])
+        frame = (
+            Frame.from_packed(model.entries["frame"], model.part("frame").arrays) if "frame" in model.entries else None
+        )
+        return Parts(form, warped(model.part("engine")), reading, needed, verdicts, model.entries["automatic"], frame)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from multiscale.data.containers import bare
 from multiscale.data.layout import check_ndim
 from multiscale.wavelets.filters import transform_filters
 from multiscale.wavelets.step import merge, split
@@ -34,7 +35,7 @@ def decompose(x: Any, wavelet: str = "sym4", levels: int | None = None, ndim: in
     2^levels; by default, levels are added until a side is odd. Tensors stay on their device, and
     can be differentiated to any order. With `wavelet="lazy"` the coarse field is every 2^levels-th pixel.
     """
-    filters, coarse = transform_filters(wavelet), as_floats(x)
+    filters, coarse = transform_filters(wavelet), as_floats(bare(x))
     check_ndim(coarse.shape, ndim)
     space = tuple(coarse.shape[-ndim:])
     most = min((side & -side).bit_length() - 1 for side in space)

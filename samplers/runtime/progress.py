@@ -14,9 +14,8 @@ _open_bars: list[Any] = []
 def progress_bar(total: int | None, description: str, progress: bool | None, **style: Any) -> Iterator[Any]:
     """A `tqdm` bar. With `progress=None`, it shows in a terminal or notebook once a second has passed."""
     shown = progress if progress is not None else "ipykernel" in sys.modules or sys.stderr.isatty()
-    with tqdm(
-        total=total, desc=description, disable=not shown, delay=0 if progress else 1, leave=False, **style
-    ) as bar:
+    style = {"delay": 0 if progress else 1, "leave": False} | style
+    with tqdm(total=total, desc=description, disable=not shown, **style) as bar:
         _open_bars.append(bar)
         try:
             yield bar

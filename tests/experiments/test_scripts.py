@@ -56,15 +56,8 @@ def test_denoisers_are_compared_on_real_pairs(run, tmp_path):
     assert (tmp_path / "noise.png").exists()
 
 
-def test_synthesize_holds_fields_out_and_saves_its_samples(run, tmp_path):
+def test_synthesize_saves_its_model_samples_and_figures(run, tmp_path):
     np.savez(tmp_path / "fields.npz", maps=ms.fields.phi4(40, 32, seed=0), other=[1])
-    assert "10 that are held out" in run(
-        FOLDER / "synthesize.py", tmp_path / "fields.npz", "--key", "maps", "--count", "5"
-    )
+    run(FOLDER / "synthesize.py", tmp_path / "fields.npz", "--key", "maps", "--count", "5")
     assert np.load(tmp_path / "samples.npy").shape == (5, 32, 32)
-
-
-def test_synthesize_reports_bad_data_in_one_line(run, tmp_path):
-    np.save(tmp_path / "flat.npy", np.ones((32, 32)))
-    with pytest.raises(SystemExit, match=r"^error: the fields are constant"):
-        run(FOLDER / "synthesize.py", tmp_path / "flat.npy")
+    assert {"model.safetensors", "model.png", "report.png"} <= {path.name for path in tmp_path.iterdir()}

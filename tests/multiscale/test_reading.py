@@ -1,3 +1,5 @@
+import resource
+
 import astropy.io.fits as fits
 import h5py
 import netCDF4
@@ -43,7 +45,9 @@ WRITERS = {
     "a.npy": np.save,
     "a.npz": np.savez_compressed,
     "a.mat": lambda path, x: scipy.io.savemat(path, {"maps": x, "note": "text"}),
-    "v73.mat": write_matlab73,
+    "v73.mat": lambda path, x: write_matlab73(path, np.moveaxis(x, 0, -1)),
+    "a.fits.fz": lambda path, x: fits.HDUList([fits.PrimaryHDU(), fits.CompImageHDU(x)]).writeto(path),
+    "lzw.tif": lambda path, x: tifffile.imwrite(path, x, photometric="minisblack", compression="lzw"),
     "a.FITS": fits.writeto,
     "a.fits.gz": lambda path, x: fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(x)]).writeto(path),
     "a.h5": write_hdf5,
@@ -54,6 +58,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*either end may count")
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_array_or_names_its_damage(name, tmp_path):
     WRITERS[name](path := tmp_path / name, STACK)
@@ -120,3 +125,100 @@ def test_pickles_text_and_absurd_sizes_are_refused(tmp_path):
         ms.read_fields(tmp_path / "a.h5")
     with pytest.raises(FileNotFoundError):
         ms.read_fields(tmp_path / "absent.npy")
+
+
+def test_more_files_than_may_be_open_at_once_are_read(tmp_path):
+    for number in range(300):
+        np.save(tmp_path / f"{number}.npy", np.full((2, 2), number))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+    try:
+        assert np.array_equal(ms.read_fields(tmp_path)[:, 0, 0], np.arange(300))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_files_in_different_units_are_not_stacked(tmp_path):
+    for name in ("K", "mK"):
+        fits.writeto(tmp_path / f"{name}.fits", STACK[0], fits.Header({"BUNIT": name}))
+    with pytest.raises(ValueError, match="differ in unit"):
+        ms.read_fields(tmp_path)
+
+
+@pytest.mark.parametrize("save", [lambda path, x: scipy.io.savemat(path, {"maps": x}), write_matlab73])
+def test_a_matlab_stack_has_its_count_first(save, tmp_path):
+    random = np.random.default_rng(0)
+    for count in (3, 8, 20):
+        save(tmp_path / "a.mat", pages := random.random((8, 8, count)))
+        assert np.array_equal(ms.read_fields(tmp_path / "a.mat"), np.moveaxis(pages, -1, 0))
+    save(tmp_path / "a.mat", from_python := random.random((20, 8, 8)))
+    assert np.array_equal(ms.read_fields(tmp_path / "a.mat"), from_python)
+    save(tmp_path / "a.mat", random.random((8, 10, 30)))
+    with pytest.warns(UserWarning, match=r"either end may count the fields, and is read as \(30, 8, 10\)"):
+        ms.read_fields(tmp_path / "a.mat")
+
+
+GREY = np.random.default_rng(1).integers(1, 255, (6, 7)).astype(np.uint8)
+COLOUR = np.stack([GREY, GREY // 2, GREY // 3], -1)
+HOLES = GREY > 200
+OPACITY = np.where(HOLES, 0, 255).astype(np.uint8)
+GDAL = '<GDALMetadata><Item name="SCALE" sample="0" role="scale">0.5</Item><Item name="OFFSET" sample="0" role="offset">3</Item></GDALMetadata>'  # noqa: E501
+TIFFS = {
+    "palette": (255 - GREY, {"colormap": np.tile(257 * np.arange(255, -1, -1, np.uint16), (3, 1))}, GREY, False),
+    "white is zero": (255 - GREY, {"photometric": "miniswhite"}, GREY, False),
+    "grey with alpha": (np.stack([GREY, OPACITY], -1), {"extrasamples": ["unassalpha"]}, GREY, HOLES),
+    "colour with alpha": (np.dstack([COLOUR, OPACITY]), {"photometric": "rgb"}, COLOUR, HOLES[..., None]),
+    "planar colour": (COLOUR.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}, COLOUR, False),
+    "ImageJ channels": (COLOUR.transpose(2, 0, 1), {"imagej": True, "metadata": {"axes": "CYX"}}, COLOUR, False),
+    "ImageJ frames": (STACK, {"imagej": True, "metadata": {"axes": "TYX"}}, STACK, False),
+    "three maps of floats": (STACK / 2, {"photometric": "rgb", "planarconfig": "separate"}, STACK / 2, False),
+    "a mask": (HOLES, {}, HOLES, False),
+    "GDAL": (GREY * ~HOLES, {"extratags": [(42112, "s", 0, GDAL), (42113, "s", 0, "0")]}, GREY / 2 + 3, HOLES),
+    "no-data out of range": (GREY, {"extratags": [(42113, "s", 0, str(int(GREY[0, 0]) - 256))]}, GREY, False),
+}
+
+
+@pytest.mark.parametrize("case", TIFFS)
+def test_a_tiff_is_read_as_its_tags_say(case, tmp_path):
+    stored, options, expected, hidden = TIFFS[case]
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    fields = ms.read_fields(tmp_path / "a.tif")
+    assert fields.shape == expected.shape
+    assert np.array_equal(np.ma.getmaskarray(fields), np.broadcast_to(hidden, expected.shape))
+    assert np.ma.allequal(fields, expected)
+
+
+def test_a_transparent_grey_is_masked(tmp_path):
+    PIL.Image.fromarray(GREY * ~HOLES).save(tmp_path / "a.png", transparency=0)
+    assert np.array_equal(ms.read_fields(tmp_path / "a.png").mask, HOLES)
+
+
+@pytest.mark.parametrize("kind", [fits.ImageHDU, fits.CompImageHDU])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4"])
+def test_a_fits_blank_of_zero_is_masked(dtype, kind, tmp_path):
+    (unit := kind((GREY * ~HOLES).astype(dtype))).header["BLANK"] = 0
+    fits.HDUList([fits.PrimaryHDU(), unit]).writeto(tmp_path / "a.fits")
+    fields = ms.read_fields(tmp_path / "a.fits")
+    assert np.array_equal(fields.mask, HOLES)
+    assert np.array_equal(fields.compressed(), GREY[~HOLES])
+
+
+def test_a_fits_table_is_named(tmp_path):
+    fits.BinTableHDU.from_columns([fits.Column("flux", "E", array=[1.0, 2.0])]).writeto(tmp_path / "a.fits")
+    with pytest.raises(ValueError, match="holds a table"):
+        ms.read_fields(tmp_path / "a.fits")
+
+
+def test_hdf5_is_read_by_the_rules_of_netcdf(tmp_path):
+    write_hdf5(tmp_path / "other.h5", GREY)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("unfinished", (2, 3), "f4", fillvalue=-99)[0] = 1
+        file["unsigned"], file["bytes"], file["radar"] = GREY.view(np.int8), [np.uint8(241)], np.uint16([3, 65535])
+        file["unsigned"].attrs["_Unsigned"], file["bytes"].attrs["missing_value"] = "true", -9999
+        file["soft"], file["external"] = h5py.SoftLink("/unsigned"), h5py.ExternalLink("other.h5", "/deep")
+        file["circle"], file["broken"] = h5py.SoftLink("/"), h5py.SoftLink("/nowhere")
+    assert ms.read_fields(tmp_path / "a.h5", "unfinished").tolist() == [[1] * 3, [None] * 3]
+    assert ms.read_fields(tmp_path / "a.h5", "bytes").tolist() == [241]
+    assert ms.read_fields(tmp_path / "a.h5", "radar").tolist() == [3, None]
+    for key in ("unsigned", "soft", "external/maps"):
+        assert np.array_equal(ms.read_fields(tmp_path / "a.h5", key), GREY)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from multiscale.data.given import Given
 from multiscale.data.levels import deviations_of, one_for_each
+from multiscale.data.units import conversion
 from multiscale.denoisers.noise.fitting import find_noise, with_nans
 from multiscale.denoisers.noise.level import white_deviation
 from multiscale.denoisers.noise.maps import Leveller
@@ -55,6 +56,8 @@ class DescribedNoise:
             return cls._of_numbers(given, deviations_of(given, sigma))
         levels = given.fields.new_ones(count, channels)
         for part, model in models:
+            if conversion(model.unit, unit := given.layout.container.unit, "the noise model") != 1:
+                raise ValueError(f"the noise model is of data in {model.unit!r}, not {unit!r}: convert the fields")
             levels[part] = model.sigma if model.constant else 1.0
         return cls(levels, models), given
 

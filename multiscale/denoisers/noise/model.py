@@ -36,7 +36,7 @@ class NoiseModel:
     With a `kernel`, the noise is correlated as white noise is after that filter. The kernel's scale plays no part:
     the variance is still a pixel's. Values were clipped to the `bounds` after the noise was added.
 
-    `multiscale.fit_noise` finds one, with its `evidence` and any `doubts`.
+    `multiscale.fit_noise` finds one, with its `evidence`, any `doubts`, and the `unit` of data that had one.
     """
 
     sigma: float = 0.0
@@ -47,6 +47,7 @@ class NoiseModel:
     bounds: tuple[float, float] = (-inf, inf)
     evidence: Evidence | None = None
     doubts: tuple[str, ...] = ()
+    unit: str | None = None
 
     def __post_init__(self) -> None:
         numbers = self.sigma, self.gain, self.relative, self.offset
