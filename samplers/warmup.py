@@ -23,6 +23,7 @@ _ACCEPTANCE_AT_WALLS = 0.6
 _JITTER = 0.2  # In the logarithm of a step that is still a usual one.
 _HOPELESS = 1e-3  # An acceptance that foretells divergences, which are too rare for warm-up to wait for.
 _MOST_HOPELESS = 0.002  # Of the proposals.
+_ALIKE_STEPS = 0.17  # The most that the logarithms of the chains' steps scatter by chance.
 _MOST_ACCEPTANCE = 0.99
 _CARE = 3  # After divergences, this many times fewer proposals may be rejected.
 
@@ -75,7 +76,9 @@ class WarmUp:
             # Were walls to use up the rejections, the step would shrink without end, since a shorter one avoids none.
             if mishaps.invalid > (1 - self.acceptance) / 3 and not (self.met_walls or last):
                 self._heed_walls()
-            if mishaps.diverged > _MOST_HOPELESS and length > _SHORT_WINDOW and not self.met_walls:
+            # In a funnel each chain's step suits the part that it is in, so any near divergence is a sign.
+            allowed = 0 if np.log(self.step).std() > _ALIKE_STEPS else _MOST_HOPELESS
+            if mishaps.diverged > allowed and length > _SHORT_WINDOW and not self.met_walls:
                 self._take_care(last)
             if self.met_walls and stop_at_walls and length > _SHORT_WINDOW:
                 break

@@ -130,7 +130,7 @@ def write(path: Path, pieces: Iterable[NDArray], output: Output) -> None:
         shape=frame.shape,
         dtype=output.dtype,
         bigtiff=prod(frame.shape) * output.dtype.itemsize > _CLASSIC_BYTES,
-        photometric="rgb" if colours == 3 else "minisblack",
+        photometric="rgb" if colours == 3 else "minisblack" if len(frame.shape) > 1 else None,
         planarconfig="contig" if colours > 1 else None,
         resolution=resolution and tuple(resolution),
         resolutionunit=unit,
