@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # Two test processes share the cores, so their idle threads must sleep rather than spin.
 SHARED := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1
+# Packages are installed uncompiled, which is quicker if each process can then keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint docs wheel bench
 

@@ -18,8 +18,8 @@ import multiscale as ms
 from multiscale.denoisers import Architecture, NeuralDenoiser
 
 SHIPPED = Architecture(widths=(96, 128, 192), blocks=2)
-STEPS, BATCH, CROP, RATE = 30_000, 48, 160, 0.008
-FIELDS = 50_000
+STEPS, BATCH, CROP, RATE = 12_000, 48, 160, 0.01
+FIELDS = 30_000
 SHARES = {"photographs": 0.15, "warped": 0.5, "dead_leaves": 0.3, "random_fields": 0.05}
 HELD_OUT = 25  # `train_denoiser` holds out the first of every so many fields.
 FIELDS_AT_ONCE = 128

@@ -1,38 +1,76 @@
 import inspect
 import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
 import h5py
+import numpy as np
 import pytest
+import scipy
+import tifffile
+import torch
 from astropy.io import fits
 
 import estimators
 import multiscale
 import samplers
+from multiscale.command import main
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    "README.md": "model",
-    "docs/denoising.md": "estimate",
-    "docs/noise.md": "estimate",
-    "docs/diffusion.md": "draws",
-    "docs/check.md": "report",
-    "docs/conditioning.md": "low",
-    "docs/neural.md": "value",
-    "docs/learned.md": "weighted",
-    "docs/samplers.md": "chains",
-    "docs/estimators.md": "fit",
+X = np.exp(multiscale.fields.gaussian(12, 32, seed=0))
+# For each page: a name that its last example sets, and whatever its examples take as given.
+PAGES = {
+    "denoising": ("network", {"fields": X}),
+    "noise": ("estimate", {}),
+    "diffusion": (
+        "flow",
+        {
+            "image": 50 * X[0],
+            "holes": np.eye(32, dtype=bool),
+            "data": X[0, :, :2],
+            "x": X[1, :, :2],
+            "start": X[2, :4, :2],
+            "energy": lambda x: (x**2).sum(1),
+        },
+    ),
+    "check": ("report", {}),
+    "conditioning": (
+        "observe",
+        {"theta": np.linspace(0.6, 0.7, 21), "gas": X, "dark_matter": np.log(X), "counts": X[0].round()},
+    ),
+    "neural": ("value", {}),
+    "learned": ("weighted", {}),
+    "samplers": ("named", {}),
+    "estimators": ("fit", {"spins": multiscale.fields.ising(500, 4, 4.0, seed=0).reshape(500, -1)}),
 }
 
 
-@pytest.mark.parametrize(("page", "result"), EXAMPLES.items())
-def test_the_first_example_of_a_page_runs(page, result, tmp_path, monkeypatch, small_networks):
-    text = (ROOT / page).read_text(encoding="utf-8")
+@pytest.fixture
+def briefly(monkeypatch, small_networks):
+    """Training that an example leaves to its defaults, or makes long, takes a few steps."""
+    fit, train, flow = multiscale.fit, multiscale.train_denoiser, estimators.fit_flow
+
+    def fit_briefly(x, **options):
+        in_context = {"terms": "learned", "steps": 5} if options.keys() & {"parameters", "given"} else {}
+        return fit(x, **options | in_context)
+
+    monkeypatch.setattr(multiscale, "fit", fit_briefly)
+    monkeypatch.setattr(multiscale, "train_denoiser", lambda x, **options: train(x, **options | {"steps": 2}))
+    monkeypatch.setattr(estimators, "fit_flow", lambda data: flow(data, steps=5))
+
+
+@pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")
+@pytest.mark.parametrize("page", PAGES)
+def test_every_example_of_a_page_runs(page, tmp_path, monkeypatch, briefly):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    result, given = PAGES[page]
+    names = {"ms": multiscale, "estimators": estimators, "torch": torch, "scipy": scipy} | given
+    for example in re.findall(
+        r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), re.DOTALL
+    ):
+        exec(example, names)
     assert result in names
 
 
@@ -40,7 +78,6 @@ def test_the_first_example_of_a_page_runs(page, result, tmp_path, monkeypatch, s
 def test_every_example_of_the_synthesis_page_runs(tmp_path, monkeypatch, rough_scattering):
     monkeypatch.chdir(tmp_path)
     x = multiscale.fields.gaussian(8, 16, seed=0)
-    fits.writeto("maps.fits", x)
     with h5py.File("maps.h5", "w") as file:
         file["maps"] = x
     text = (ROOT / "docs/synthesis.md").read_text(encoding="utf-8")
@@ -51,6 +88,20 @@ def test_every_example_of_the_synthesis_page_runs(tmp_path, monkeypatch, rough_s
         for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
             exec(example, dict(given))
     assert {"fit.safetensors", "model.safetensors", "report.png"} <= {path.name for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/files.md"])
+def test_the_examples_that_go_from_file_to_file_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = multiscale.fields.gaussian(40, 32, seed=0)
+    fits.writeto("maps.fits", x)
+    fits.writeto("holed.fits", np.where(np.eye(32), np.nan, x[0]))
+    tifffile.imwrite("image.tif", x[0])
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for line in re.findall(r"^multiscale (.*)", text, re.MULTILINE):
+        main(shlex.split(line, comments=True) + ["--seed=0"] * line.startswith("fit"))
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
+    assert fits.getdata("mocks.fits").shape == (16, 32, 32)
 
 
 @pytest.mark.parametrize("package", [multiscale, multiscale.denoisers, multiscale.fields, samplers, estimators])

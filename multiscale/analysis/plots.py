@@ -55,7 +55,8 @@ def plot_report(
     for axis, label, statistics, example in sets:
         show_field(axis, example, label, limits)
         density, error = (part / np.diff(edges) for part in statistics["histogram"])
-        marginal.errorbar((edges[1:] + edges[:-1]) / 2, np.where(density > 0, density, np.nan), error, label=label)
+        bars = np.minimum(error, 0.9 * density), error  # A bar that reached zero would stretch the logarithmic axis.
+        marginal.errorbar((edges[1:] + edges[:-1]) / 2, np.where(density > 0, density, np.nan), bars, label=label)
         for name, panel in panels.items():
             places = 2.0 ** np.arange(1, len(statistics[name].value) + 1) if name in BY_OCTAVE else QUANTILES
             panel.errorbar(places, *statistics[name], marker=".", capsize=2)

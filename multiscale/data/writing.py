@@ -144,7 +144,7 @@ def _frame_of_array(like: Any) -> Frame:
 def spread_mask(hidden: NDArray, shape: tuple[int, ...]) -> NDArray:
     """A mask for fields of this shape. Along any axes that they do not share, it keeps what is always hidden."""
     while hidden.shape != shape[len(shape) - hidden.ndim :]:
-        hidden = hidden.all(0)
+        hidden = np.asarray(hidden.all(0))
     return np.broadcast_to(hidden, shape)
 
 

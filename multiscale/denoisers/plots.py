@@ -34,4 +34,5 @@ def show_costs(axes: Axes, seconds: NDArray, psnr: NDArray, sigma: float) -> Non
     """Each denoiser's PSNR at one noise level, against its time."""
     for point in zip(seconds, psnr, strict=True):
         axes.semilogx(*point, "o")
+    axes.set_xlim(seconds.min() / 4, seconds.max() * 4)  # Wide enough for labels at powers of ten alone.
     axes.set(xlabel="seconds a megapixel", ylabel=f"PSNR at σ = {sigma:.3g} (dB)")

@@ -41,7 +41,7 @@ def images(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_a_script_runs_records_its_settings_and_is_listed(script, run, images, tmp_path):
+def test_a_script_runs_records_its_settings_and_is_listed(script, run, images, tmp_path, small_networks):
     printed = run(script, *[images] * (script.stem in NEED_IMAGES))
     assert printed or list(tmp_path.glob("*.png"))
     assert json.loads((tmp_path / "run.json").read_text())["settings"]["quick"]

@@ -42,12 +42,11 @@ def _groups_in(group: Any) -> list:
 def frame_of(variable: Any) -> Frame:
     """Of an open variable."""
     with NETCDF_LOCK:
-        visible, file = {}, variable.group()
-        while True:  # A variable sees the coordinates of the groups around it.
-            visible = file.variables | visible
-            if file.parent is None:
-                break
+        file = variable.group()
+        visible = dict(file.variables)
+        while file.parent is not None:  # A variable sees the coordinates of the groups around it.
             file = file.parent
+            visible = file.variables | visible
         names = [*variable.dimensions, *companions(variable.__dict__)]
         groups = {group.path: dict(group.__dict__) for group in _groups_in(file) if group.ncattrs()}
         frame = Frame(variable.shape, variable.name, variable.dimensions, {}, groups, _coordinates(visible, names))

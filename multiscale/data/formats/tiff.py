@@ -108,7 +108,7 @@ def _in_gdal_units(values: NDArray, page: Any, in_planes: bool) -> NDArray:
 def _placing_tags(file: Any, page: Any) -> dict[str, Any]:
     """GeoTIFF's, and the size of a pixel. ImageJ's own unit of length becomes the standard's centimetre."""
     tags = {str(code): page.tags.valueof(code) for code in _GEOTIFF if code in page.tags}
-    if factor := _IN_A_CENTIMETRE.get((file.imagej_metadata or {}).get("unit")):
+    if factor := _IN_A_CENTIMETRE.get((file.imagej_metadata or {}).get("unit", "")):
         tags["resolution"] = [side * factor for side in page.resolution], int(RESUNIT.CENTIMETER)
     elif page.resolution != (1, 1):
         tags["resolution"] = page.resolution, int(page.resolutionunit)
