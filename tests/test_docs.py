@@ -58,6 +58,7 @@ def briefly(monkeypatch, small_networks):
 
     monkeypatch.setattr(multiscale, "fit", fit_briefly)
     monkeypatch.setattr(multiscale, "train_denoiser", lambda x, **options: train(x, **options | {"steps": 2}))
+    monkeypatch.setattr("multiscale.denoisers.posterior._SWEEPS", 1)
     monkeypatch.setattr(estimators, "fit_flow", lambda data: flow(data, steps=5))
 
 

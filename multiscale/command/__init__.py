@@ -17,7 +17,8 @@ _AS_OPTIONS = {
     r"pass overwrite=True": "pass --overwrite",
     r"(?<=pass one of them as )key|(?<=pass no )key": "--key",
     r"\bchannel_axis=": "--channel-axis ",
-    r"(?<![\w/.=-])(ndim|terms|values|like|parameters)='?([\w-]*)'?": r"--\1 \2",
+    r"(?<![\w/.=-])(ndim|terms|values|method|wavelet|steps)='?(\w+)'?": r"--\1 \2",
+    r"(?<![\w/.=-])(values|wavelet|steps|like)=(?!\w)": r"--\1",
     r"multiscale\.compare": "`multiscale compare`",
 }
 

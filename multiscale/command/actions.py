@@ -14,24 +14,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from estimators import FitError
 from multiscale import analysis, denoisers
 from multiscale.data.containers import Container, Held, bare
-from multiscale.data.files import files_at, keys_in, read_framed
+from multiscale.data.files import ChoiceError, each_in, files_at, keys_in, read_framed
 from multiscale.data.formats import MODULES, Output, suffix_of
 from multiscale.data.frame import Frame
 from multiscale.data.layout import inspected
+from multiscale.data.templates import mask_for
 from multiscale.data.units import unit_from
-from multiscale.data.writing import record_of, require_output, spread_mask, write_fields, write_pieces
+from multiscale.data.writing import record_of, require_output, write_fields, write_pieces
 from multiscale.models import fitting
 from multiscale.models.model import Model, load
-from samplers import DivergenceError
 from samplers.runtime.arrays import as_array
 from samplers.runtime.atomic import replacing, require_writable
 from samplers.runtime.progress import progress_bar
 
-MISTAKES = OSError, ValueError, TypeError, ImportError, MemoryError, FitError, DivergenceError
+MISTAKES = OSError, ValueError, TypeError, ImportError, MemoryError, RuntimeError
 
+_FIT_OPTIONS = "terms", "values", "wavelet", "method", "periodic", "steps", "checkpoint", "progress"
 _BATCH_VALUES = 2**21  # What `sample` holds at a time.
 _NUMBER_AND_UNIT = re.compile(r"([-+]?[\d.]+(?:[eE][-+]?\d+)?)(.*)")
 
@@ -44,15 +44,10 @@ def fit(arguments: Namespace) -> None:
     require_writable(arguments.output, arguments.overwrite)
     fields, frame = _read(arguments, arguments.files)
     axes = _axes(arguments, frame)
-    options = {
-        name: getattr(arguments, name)
-        for name in ("terms", "values", "wavelet", "method", "periodic", "steps", "progress")
-    }
+    options = {name: getattr(arguments, name) for name in _FIT_OPTIONS}
     # A checkpoint remembers its seed, so the same command resumes it.
     seed = arguments.seed if arguments.checkpoint else _seed(arguments)
-    model = fitting.fit(
-        fields, **axes, **options, checkpoint=arguments.checkpoint, seed=seed, device=_device(arguments)
-    )
+    model = fitting.fit(fields, **axes, **options, seed=seed, device=_device(arguments))
     model = model.with_frame(_of_one_field(frame, **axes))
     require_writable(arguments.output, arguments.overwrite)
     model.save(arguments.output)
@@ -86,7 +81,7 @@ def denoise(arguments: Namespace) -> None:
     from_file = Path(arguments.method).is_file() and arguments.method not in ("wavelet", "neural")
     method = denoisers.NeuralDenoiser.load(arguments.method) if from_file else arguments.method
     with progress_bar(None, "denoising", arguments.progress, bar_format="{desc}{postfix}", delay=0):
-        estimate = denoisers.denoise(noisy, _sigma(arguments.sigma), method, **_axes(arguments, frame))
+        estimate = denoisers.denoise(noisy, _sigma(arguments, frame), method, **_axes(arguments, frame))
     write_fields(arguments.output, estimate, frame, history=arguments.history, overwrite=arguments.overwrite)
 
 
@@ -95,7 +90,7 @@ def inpaint(arguments: Namespace) -> None:
     _require_output(arguments, arguments.model, arguments.file, arguments.mask)
     model, seed = load(arguments.model, _device(arguments)), _seed(arguments)
     field, frame = _read(arguments, [arguments.file])
-    mask = None if arguments.mask is None else read_framed(arguments.mask)[0]
+    mask = None if arguments.mask is None else _beside(frame, arguments.mask, arguments.mask_key, "--mask").values
     if mask is not None and mask.dtype == np.uint8 and np.isin(mask, (0, 255)).all():  # As an image editor saves one.
         mask = mask == 255
     draws = model.inpaint(field, mask, arguments.count or 1, seed=seed, progress=arguments.progress).draws
@@ -112,7 +107,7 @@ def compare(arguments: Namespace) -> None:
     several = len(keys_in(files_at(arguments.synthetic)[0])) > 1
     synthetic = _with_unit(*read_framed(arguments.synthetic, arguments.key if several else None))
     axes = _axes(arguments, frame)
-    if axes["channel_axis"] is not None and axes["channel_axis"] >= 0:  # The two may have different leading axes.
+    if axes["channel_axis"] in range(len(frame.shape)):  # The two may have different leading axes.
         axes["channel_axis"] -= len(frame.shape)
     report = analysis.compare(synthetic, real, **axes)
     _print(report)
@@ -131,12 +126,7 @@ def info(arguments: Namespace) -> None:
         model = load(arguments.file)
         _print(model, *([] if model.frame is None else _placement(model.frame)))
         return
-    for key in keys_in(arguments.file):
-        try:
-            values, frame = read_framed(arguments.file, key or None)
-        except (TypeError, MemoryError) as error:
-            _print(f"{key}: {error}")
-            continue
+    for key, values, frame in each_in(arguments.file):
         unit = "" if frame.unit is None else f", in {frame.unit}"
         heading = f"{key or arguments.file.name}: {values.dtype} of shape {values.shape}{unit}"
         span = [f"from {values.min():.6g} to {values.max():.6g}"] if np.ma.count(values) else []
@@ -202,7 +192,7 @@ def _grid(arguments: Namespace, model: Model) -> tuple[tuple[int, ...], Frame, A
         values, frame = read_framed(arguments.like, arguments.key, arguments.missing)
         sides = inspected(values, ndim, channel_axis, "fields of --like")[1].shape
         frame = _of_one_field(frame, ndim, channel_axis).in_unit(model.unit)
-        return sides, frame, np.ma.is_masked(values) and spread_mask(np.ma.getmaskarray(values), frame.shape)
+        return sides, frame, mask_for(values, frame.shape)
     sides = tuple(arguments.shape or model.shape)
     if model.frame is not None and sides == model.shape:
         return sides, model.frame, False
@@ -212,12 +202,22 @@ def _grid(arguments: Namespace, model: Model) -> tuple[tuple[int, ...], Frame, A
     return sides, (model.frame or Frame(())).without_grid(tuple(shape)).in_unit(model.unit), False
 
 
-def _sigma(text: str | None) -> Held | None:
-    if text is None:
+def _beside(frame: Frame, path: str, key: str | None, option: str) -> Held:
+    """A map that an option names, which must be on the grid of the fields."""
+    try:
+        values, own = read_framed(path, key)
+    except ChoiceError as error:
+        raise ValueError(re.sub(r"\b(as|no) key", rf"\1 {option}-key", str(error))) from error
+    frame.require_same_grid(own, option)
+    return _with_unit(values, own)
+
+
+def _sigma(arguments: Namespace, frame: Frame) -> Held | None:
+    if (text := arguments.sigma) is None:
         return None
     if suffix_of(Path(text)) not in MODULES and (found := _NUMBER_AND_UNIT.fullmatch(text.strip())):
         return Held(np.array(float(found[1])), Container(unit_from(found[2])))
-    return _with_unit(*read_framed(text))
+    return _beside(frame, text, arguments.sigma_key, "--sigma")
 
 
 def _seed(arguments: Namespace) -> int:

@@ -92,6 +92,7 @@ def _denoise(action: argparse.ArgumentParser) -> None:
     _axes(action)
     sigma = "the deviation of white noise: a number, with or without a unit, or a file; by default the noise is fitted"
     action.add_argument("--sigma", help=sigma)
+    action.add_argument("--sigma-key", metavar="KEY", help="which array, if that file holds several")
     action.add_argument("--method", default="wavelet", help="wavelet (the default), neural, or the file of a network")
 
 
@@ -100,6 +101,7 @@ def _inpaint(action: argparse.ArgumentParser) -> None:
     action.add_argument("model", type=Path)
     action.add_argument("file", help="the field, or a stack of them")
     action.add_argument("--mask", metavar="FILE", help="1 at pixels to draw, besides those that the field lacks")
+    action.add_argument("--mask-key", metavar="KEY", help="which array, if that file holds several")
     action.add_argument(
         "-n", "--count", type=_positive, help="draws, along a new first axis; by default, one with none"
     )

@@ -50,10 +50,10 @@ class Container:
         return held(other, name).in_memory()
 
     def scale_of(self, unit: str | None, name: str) -> float:
-        """The factor that takes something in this unit, or else in the fields' own, to the library's values."""
+        """The factor that takes a deviation in this unit, or else in the fields' own, to the library's values."""
         if unit is not None and self.unit is None:
             raise ValueError(f"{name} is in {unit!r}, and the fields have no unit: give both a unit, or neither")
-        return conversion(unit, self.unit, name) * self.factor
+        return conversion(unit, self.unit, name, differences=True) * self.factor
 
 
 PLAIN = Container()
@@ -85,6 +85,8 @@ def held(values: Any, name: str = "fields") -> Held:
         return _stacked(values, name)
     if is_a(values, "xarray", "Dataset") or is_a(values, "netCDF4", "Dataset") or is_a(values, "h5py", "Group"):
         raise TypeError(f"the {name} are a whole {type(values).__name__}: pass one of its variables")
+    if is_a(values, "astropy.io.fits", "PrimaryHDU") or is_a(values, "astropy.io.fits", "ImageHDU"):
+        raise TypeError(f"the {name} are a whole FITS unit: pass its data, or what read_fields gives")
     if is_a(values, "xarray", "DataArray"):
         return _labelled(values)
     if np.ma.isMaskedArray(values):
@@ -135,6 +137,8 @@ def _stacked(members: Sequence, name: str) -> Held:
     """In the unit of the first."""
     if all(isinstance(member, int | float) for member in members):
         return Held(np.asarray(members))
+    if all(is_a(member, "xarray", "DataArray") and set(member.dims) == set(members[0].dims) for member in members):
+        members = [member.transpose(*members[0].dims) for member in members]
     each = [held(member, name).in_memory() for member in members]
     first = each[0].container
     if len({member.container.unit is None for member in each}) > 1:

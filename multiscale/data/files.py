@@ -4,7 +4,6 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -40,6 +39,7 @@ def read_framed(path: Paths, key: str | int | None = None, missing: Any = None) 
         array, frame = _read(file, key, missing)
         arrays.append(array.copy())  # A memory map would keep its file open.
         frames.append(frame)
+        frames[0].require_same_order(frame, str(file))
         if array.shape != arrays[0].shape:
             raise ValueError(
                 f"{file} has shape {array.shape} and {files[0]} has {arrays[0].shape}: read them one by one"
@@ -51,7 +51,7 @@ def read_framed(path: Paths, key: str | int | None = None, missing: Any = None) 
             "the files differ in unit: " + ", ".join(f"{file} has {unit!r}" for unit, file in units.items())
         )
     stack = np.ma.stack(arrays) if any(map(np.ma.is_masked, arrays)) else np.stack(arrays)
-    return stack, reduce(Frame.shared_with, frames).stacked((len(files),))
+    return stack, Frame.of_stack(frames)
 
 
 def files_at(path: Paths) -> list[Path]:
@@ -63,10 +63,8 @@ def files_at(path: Paths) -> list[Path]:
     if (path := Path(path).expanduser()).is_file():
         return [path]
     found = path.iterdir() if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if files := sorted(
-        (f for f in found if f.is_file() and suffix_of(f) in MODULES and f.name[0] != "."), key=_natural
-    ):
-        return files
+    if files := [file for file in found if file.is_file() and suffix_of(file) in MODULES and file.name[0] != "."]:
+        return sorted(files, key=_natural)
     raise FileNotFoundError(f"no file of fields at {path}: the formats are {', '.join(MODULES)}")
 
 
@@ -76,11 +74,19 @@ def keys_in(path: Path) -> list[str]:
         return [name for name, entry in entries.items() if not entry.auxiliary]
 
 
+def each_in(path: Path) -> Iterator[tuple[str, NDArray, Frame]]:
+    """The name, values and frame of each array of real numbers in a file."""
+    with _opened(path) as entries:
+        for name, entry in entries.items():
+            if not entry.auxiliary and (found := entry.read())[0].dtype.kind in "fiub":
+                yield name, with_gaps(found[0]), found[1]
+
+
 def _natural(path: Path) -> list:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
-class _ChoiceError(ValueError):
+class ChoiceError(ValueError):
     """The key does not single out an array."""
 
 
@@ -94,7 +100,7 @@ def _opened(path: Path) -> Iterator[dict[str, Entry]]:
     try:
         with library(f"multiscale.data.formats.{module}").contents(path) as entries:
             yield entries
-    except (_ChoiceError, ImportError, MemoryError, PermissionError):
+    except (ChoiceError, ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:  # Each library has its own errors, and few of them name the file.
         raise ValueError(f"cannot read {path} as a {suffix_of(path)} file: {error}") from error
@@ -118,5 +124,5 @@ def _chosen(path: Path, key: str | int | None, entries: dict[str, Entry]) -> Ent
         if key is not None and (str(key).strip("/") == name or str(key).lower() in entry.aliases):
             return entry
     if not (names := ", ".join(map(repr, filter(None, main)))):
-        raise _ChoiceError(f"{path} holds one unnamed array: pass no key" if main else f"{path} holds no array")
-    raise _ChoiceError(f"{path} holds {names}: pass one of them as key" + ("" if key is None else f", not {key!r}"))
+        raise ChoiceError(f"{path} holds one unnamed array: pass no key" if main else f"{path} holds no array")
+    raise ChoiceError(f"{path} holds {names}: pass one of them as key" + ("" if key is None else f", not {key!r}"))

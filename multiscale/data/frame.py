@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from multiscale.data.units import unit_from
 Attributes = dict[str, Any]
 
 _COMPANIONS = "coordinates", "grid_mapping", "bounds"
+_ENCODING = "units", "calendar", "scale_factor", "add_offset"
 
 
 class Coordinate(NamedTuple):
@@ -50,7 +52,7 @@ class Frame:
     def without_grid(self, shape: tuple[int, ...]) -> "Frame":
         """For an array whose pixels are not those of this one."""
         cards = tuple(card for card in self.cards if not places_pixels(card))
-        return Frame(shape, self.name, (), self.attributes, self.groups, cards=cards, channel_axis=self.channel_axis)
+        return replace(self, shape=shape, dims=(), coordinates={}, cards=cards, tags={})
 
     def of_axes(self, axes: Sequence[int]) -> "Frame":
         """For an array that has only these axes."""
@@ -82,21 +84,56 @@ class Frame:
             raise ValueError(f"the fields have shape {shape} and like= has {self.shape}, so its grid is not theirs")
         return self.of_axes(range(own - shared, own)).stacked(shape[: len(shape) - shared])
 
-    def shared_with(self, other: "Frame") -> "Frame":
-        """What holds for both."""
+    def require_same_order(self, other: "Frame", name: str) -> None:
+        """Refuse an array that has these dimensions, but not in these places from the end."""
+        mine, theirs = self.dims[::-1], other.dims[::-1]
+        if any(dim in mine and mine.index(dim) != place for place, dim in enumerate(theirs)):
+            raise ValueError(
+                f"the dimensions of {name} are {other.dims}, and not in the order {self.dims}: transpose it"
+            )
+
+    def require_same_grid(self, other: "Frame", name: str) -> None:
+        """Refuse an array whose dimensions are in another order, or whose last two have other coordinates."""
+        self.require_same_order(other, name)
+        for dim in set(self.dims[-2:]) & self.coordinates.keys() & other.coordinates.keys():
+            mine, theirs = self.coordinates[dim], other.coordinates[dim]
+            encoded_alike = mine.attributes.get("units") == theirs.attributes.get("units")  # Dates may not be.
+            if (encoded_alike or "since" not in str(mine.attributes.get("units"))) and not _close(mine, theirs):
+                raise ValueError(f"{name} has other coordinates along {dim!r}: put both on one grid, in one order")
+
+    def labelled_as(self, own: "Frame") -> "Frame":
+        """For an array that has a frame of its `own`. Where that names the same axes, its coordinates hold."""
+        self.require_same_grid(own, "the array")
+        if not own.coordinates or (self.dims and self.dims[-2:] != own.dims[-2:]):
+            return self
+        kept = {name: each for name, each in self.coordinates.items() if set(each.dims).isdisjoint(self.dims[:-2])}
+        return replace(self, dims=own.dims, coordinates=own.coordinates | kept)
+
+    @classmethod
+    def of_stack(cls, frames: Sequence["Frame"]) -> "Frame":
+        """What holds for all. A coordinate that differs, such as the time, gains the axis of the stack."""
+        stack = reduce(cls._shared_with, frames).stacked((len(frames),))
+        coordinates = {}
+        for name, first in frames[0].coordinates.items():
+            each = [frame.coordinates.get(name) for frame in frames]
+            alike = [other for other in each if other and _encoding(other) == _encoding(first)]
+            if len(alike) < len(frames):
+                continue
+            if all(np.array_equal(other.values, first.values) for other in alike):
+                coordinates[name] = first
+            else:
+                values = np.stack([other.values for other in alike])
+                label = f"{name}_of_each" if name in stack.dims else name
+                coordinates[label] = Coordinate((stack.dims[0], *first.dims), values, first.attributes)
+        return replace(stack, coordinates=coordinates)
+
+    def _shared_with(self, other: "Frame") -> "Frame":
         theirs = set(other.cards)
         same_sky = set(filter(places_pixels, self.cards)) == set(filter(places_pixels, theirs))
         cards = tuple(card for card in self.cards if card in theirs and (same_sky or not places_pixels(card)))
         groups = {name: _common(own, other.groups.get(name, {})) for name, own in self.groups.items()}
-        coordinates = {
-            name: own
-            for name, own in self.coordinates.items()
-            if name in other.coordinates
-            and np.array_equal(own.values, other.coordinates[name].values)
-            and own.attributes.get("units") == other.coordinates[name].attributes.get("units")
-        }
         attributes, tags = _common(self.attributes, other.attributes), self.tags if self.tags == other.tags else {}
-        return replace(self, attributes=attributes, groups=groups, coordinates=coordinates, cards=cards, tags=tags)
+        return replace(self, attributes=attributes, groups=groups, cards=cards, tags=tags)
 
     def packed(self) -> tuple[dict[str, Any], dict[str, NDArray]]:
         """As JSON and arrays of numbers."""
@@ -134,6 +171,16 @@ def as_json(value: Any) -> Any:
         return other.decode(errors="backslashreplace") if isinstance(other, bytes) else str(other)
 
     return json.loads(json.dumps(value, default=plain))
+
+
+def _encoding(coordinate: Coordinate) -> tuple:
+    return coordinate.values.shape, *(as_json(coordinate.attributes.get(name)) for name in _ENCODING)
+
+
+def _close(first: Coordinate, second: Coordinate) -> bool:
+    if first.values.shape != second.values.shape or first.values.dtype.kind not in "fiu":
+        return np.array_equal(first.values, second.values)
+    return np.allclose(first.values, second.values, rtol=0, atol=1e-6 * np.abs(first.values).max())  # Single precision.
 
 
 def _common(first: Attributes, second: Attributes) -> Attributes:

@@ -19,6 +19,7 @@ OF_THE_VALUES = *_FILLS, *_PACKING, "actual_range"
 # What netCDF leaves where nothing was written, and takes for no data unless a variable names another fill value.
 UNWRITTEN = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63}
 UNWRITTEN |= {"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2}
+ASSUMED_FILL = "the fill value may be a saturated pixel's"  # A key beside the attributes.
 
 
 def with_gaps(values: NDArray, missing: Any = ()) -> NDArray:
@@ -45,9 +46,15 @@ def unpacked(stored: NDArray, attributes: Mapping[str, Any]) -> NDArray:
     return values
 
 
-def with_default_fill(attributes: Mapping[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    """The attributes of an array in a file, with the fill value that netCDF would take."""
-    return {"_FillValue": UNWRITTEN.get(dtype.str[1:], ()), **attributes}
+def with_default_fill(attributes: Mapping[str, Any], dtype: np.dtype, native: Any = 0) -> dict[str, Any]:
+    """The attributes of an array in a file, with HDF5's `native` fill value or else the one that netCDF would take.
+
+    A native zero is HDF5's default, and marks nothing. Nor, by netCDF's convention, does any default in bytes.
+    """
+    if "_FillValue" in attributes or dtype.str[1:] not in UNWRITTEN:
+        return dict(attributes)
+    fill = native or UNWRITTEN[dtype.str[1:]]
+    return {"_FillValue": fill, ASSUMED_FILL: dtype.kind == "u" and not native, **attributes}
 
 
 def unused_integer(values: NDArray) -> np.integer | None:

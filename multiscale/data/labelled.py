@@ -9,30 +9,34 @@ from multiscale.data.gaps import OF_THE_VALUES, with_default_fill
 from multiscale.data.libraries import library
 from multiscale.data.stored import Stored
 
-_LIMITS = "valid_min", "valid_max"
+_LIMITS = "valid_range", "valid_min", "valid_max"
 
 
 def stored_in(array: Any) -> Stored:
     """Its values, with whatever decoding xarray has left undone."""
-    attributes, encoding = dict(array.attrs), array.encoding
-    if "source" in encoding and "_FillValue" not in encoding:
-        attributes = with_default_fill(attributes, array.dtype)
-    if encoding.keys() & {"scale_factor", "add_offset"}:
-        attributes = _with_unpacked_limits(attributes, encoding, array.dtype)
+    attributes = {name: value for name, value in array.attrs.items() if name not in _LIMITS}
+    # Arithmetic keeps the attributes, whose limits then no longer hold, and drops the encoding.
+    if "source" in array.encoding:
+        attributes |= _valid_range(array)
+        if "_FillValue" not in array.encoding:
+            attributes = with_default_fill(attributes, array.dtype)
     return Stored.of(array.variable if array.chunks is None else array.data, attributes)
 
 
-def _with_unpacked_limits(attributes: dict[str, Any], encoding: dict[str, Any], dtype: np.dtype) -> dict[str, Any]:
-    """xarray unpacks values, but leaves their valid range in the packed units."""
-    least, most = attributes.get(
-        "valid_range", (attributes.get("valid_min", -np.inf), attributes.get("valid_max", np.inf))
-    )
-    others = {name: value for name, value in attributes.items() if name not in ("valid_range", *_LIMITS)}
-    if np.isinf([least, most]).all():
-        return others
-    margin = 0.5 * (np.dtype(encoding.get("dtype", dtype)).kind != "f")  # Half a step, against rounding.
-    limits = np.array([least - margin, most + margin]) * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
-    return others | {"valid_range": np.sort(limits).astype(dtype)}
+def _valid_range(array: Any) -> dict[str, Any]:
+    """xarray unpacks values, but leaves their limits in the packed units."""
+    limits, encoding = {name: array.attrs[name] for name in _LIMITS if name in array.attrs}, array.encoding
+    if not limits or not encoding.keys() & {"scale_factor", "add_offset"}:
+        return limits
+    least, most = limits.get("valid_range", (limits.get("valid_min", -np.inf), limits.get("valid_max", np.inf)))
+    margin = 0.5 * (np.dtype(encoding.get("dtype", array.dtype)).kind != "f")  # Half a step, against rounding.
+    ends = np.array([least - margin, most + margin]) * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
+    return {"valid_range": np.sort(ends).astype(array.dtype)}
+
+
+def projection_of(array: Any) -> dict[str, str]:
+    """The name of its map projection, if xarray has moved that from the attributes to the encoding."""
+    return {name: value for name, value in array.encoding.items() if name == "grid_mapping"}
 
 
 def labelled_like(array: Any, values: NDArray, new_axis: str, in_blocks: bool) -> Any:
@@ -52,7 +56,9 @@ def labelled_like(array: Any, values: NDArray, new_axis: str, in_blocks: bool) -
             coordinates[name] = coordinate.dims, _finer(coordinate.values, sides[coordinate.dims[0]]), coordinate.attrs
     attributes = {name: value for name, value in array.attrs.items() if name not in OF_THE_VALUES}
     filled = np.ma.filled(values, np.nan)
-    return library("xarray").DataArray(filled, coords=coordinates, dims=dims, name=array.name, attrs=attributes)
+    labelled = library("xarray").DataArray(filled, coords=coordinates, dims=dims, name=array.name, attrs=attributes)
+    labelled.encoding = projection_of(array)
+    return labelled
 
 
 def _finer(centres: NDArray, count: int) -> NDArray:
@@ -65,7 +71,7 @@ def _finer(centres: NDArray, count: int) -> NDArray:
 
 def on_grid_of(array: Any, other: Any, name: str) -> Any:
     """Another DataArray, such as a mask, on the axes of this one. One with other dimensions stays as it is."""
-    if not set(other.dims) <= set(array.dims):
+    if not other.dims or not set(other.dims) <= set(array.dims):
         return other
     try:
         library("xarray").align(array, other, join="exact", copy=False)

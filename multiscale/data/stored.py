@@ -1,6 +1,7 @@
 """Arrays that live in a file or on a cluster, such as HDF5 and netCDF variables and Dask arrays."""
 
 import threading
+import warnings
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from multiscale.data.gaps import NETCDF_LOCK, unpacked, with_default_fill
+from multiscale.data.gaps import ASSUMED_FILL, NETCDF_LOCK, unpacked, with_default_fill
 from multiscale.data.libraries import is_a
 from multiscale.data.units import unit_from
 from samplers.runtime.memory import require_memory
@@ -56,18 +57,25 @@ class Stored:
 
     def whole(self) -> NDArray:
         """In memory."""
-        return required_whole(self)
+        values = required_whole(self)
+        if self.attributes.get(ASSUMED_FILL) and np.ma.is_masked(values):
+            fill = self.attributes["_FillValue"]
+            if saturated := np.count_nonzero(values.data == fill):
+                warnings.warn(
+                    f"{saturated} values are {fill}, and are masked: the file names no fill value, and that is "
+                    "netCDF's default. If they are data, numpy.ma.getdata gives them back",
+                    stacklevel=2,
+                )
+        return values
 
 
 def _own_attributes(source: Any) -> dict[str, Any]:
     """With a `_FillValue` wherever a file marks what was never written."""
     if is_a(source, "netCDF4", "Variable"):
-        attributes, fill = dict(source.__dict__), source.get_fill_value()
-    elif is_a(source, "h5py", "Dataset"):
-        attributes, fill = dict(source.attrs), source.fillvalue or None  # HDF5's default of zero marks nothing.
-    else:
-        return dict(getattr(source, "attrs", {}))
-    return with_default_fill(attributes if fill is None else {"_FillValue": fill, **attributes}, np.dtype(source.dtype))
+        return with_default_fill(source.__dict__, np.dtype(source.dtype))
+    if is_a(source, "h5py", "Dataset"):
+        return with_default_fill(source.attrs, source.dtype, source.fillvalue)
+    return dict(getattr(source, "attrs", {}))
 
 
 def required_whole(source: Any) -> NDArray:
@@ -119,6 +127,7 @@ class _Chunks:
             range(edges[bisect_right(edges, span.start) - 1], edges[bisect_left(edges, span.stop)])
             for span, edges in zip(spans, self.edges, strict=True)
         ]
+        require_memory(2 * prod(map(len, box)) * self.array.itemsize, "computing the chunks that hold these fields")
         values = np.asanyarray(self.array[tuple(slice(span.start, span.stop) for span in box)].compute())
         while self.kept and values.nbytes + sum(older.nbytes for _, older in self.kept) > _KEPT_BYTES:
             self.kept.pop()

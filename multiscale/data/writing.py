@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from multiscale.data.containers import held
-from multiscale.data.files import read_framed
 from multiscale.data.formats import MODULES, Output, suffix_of
 from multiscale.data.frame import Frame
-from multiscale.data.gaps import UNWRITTEN, unused_integer, with_gaps
-from multiscale.data.libraries import is_a, library
+from multiscale.data.gaps import UNWRITTEN, unused_integer
+from multiscale.data.libraries import library
+from multiscale.data.templates import frame_of, template
 from samplers.runtime.arrays import as_array
 from samplers.runtime.atomic import replacing, require_writable
 
@@ -55,10 +55,14 @@ def write_fields(
     values = as_array(values) if isinstance(values, Tensor) else values
     if values.dtype.kind not in "fiub" or values.dtype.itemsize > 8 or not values.ndim or not values.size:
         raise TypeError(f"need an array of real numbers of 64 bits at most, not {values.dtype} of shape {values.shape}")
-    frame, hidden = _template(x if like is None else like, key, values, keep_mask and like is not None)
-    frame = frame.around(values.shape).in_unit(container.unit)
-    if np.any(hidden):
-        values = np.ma.array(values, mask=spread_mask(hidden, values.shape))
+    frame = frame_of(x if container.labels is not None or like is None else values).in_unit(container.unit)
+    if like is not None:
+        theirs, hidden = template(like, key, values.shape)
+        frame = theirs.labelled_as(frame).in_unit(container.unit)
+        if keep_mask and hidden.any():
+            values = np.ma.array(values, mask=np.broadcast_to(hidden, values.shape))
+    elif key is not None:
+        frame = replace(frame, name=str(key))
     module = _format(path, frame)
     dtype, blank = _stored_as(values, module)
     rows = max(1, _PIECE_VALUES // prod(values.shape[1:]))
@@ -105,56 +109,14 @@ def _format(path: Path, frame: Frame) -> Any:
     return library(f"multiscale.data.formats.{'netcdf' if name == 'hdf5' and frame.coordinates else name}")
 
 
-def _template(like: Any, key: str | int | None, values: NDArray, masks: bool) -> tuple[Frame, Any]:
-    """The frame of `like`, and its mask if that is wanted."""
-    if isinstance(like, str | PathLike):
-        theirs, frame = read_framed(like, key)
-        return frame, masks and np.ma.getmask(theirs)
-    hidden = None
-    if isinstance(like, Frame):
-        frame = like
-    elif is_a(like, "multiscale.models.model", "Model"):
-        frame = like.frame or Frame(values.shape).in_unit(like.unit)
-    elif is_a(like, "astropy.io.fits", "Header"):
-        shape = tuple(like[f"NAXIS{axis}"] for axis in range(like.get("NAXIS", 0), 0, -1))
-        frame = library("multiscale.data.formats.fits").frame_of(like, shape or values.shape[-2:])
-    else:
-        frame = _frame_of_array(like)
-        hidden = masks and np.ma.getmask(with_gaps(np.asanyarray(held(like).in_memory().values)))
-    return frame if key is None else replace(frame, name=str(key)), hidden
-
-
-def _frame_of_array(like: Any) -> Frame:
-    values, container = held(like, "fields of like=")
-    if is_a(like, "xarray", "DataArray"):
-        frame = library("multiscale.data.formats.netcdf").frame_of_labelled(like)
-    elif is_a(like, "netCDF4", "Variable"):
-        frame = library("multiscale.data.formats.netcdf").frame_of(like)
-    elif is_a(like, "h5py", "Dataset"):
-        frame = library("multiscale.data.formats.hdf5").frame_of(like)
-    elif is_a(like, "astropy.nddata", "CCDData"):
-        frame = library("multiscale.data.formats.fits").frame_of(like.to_hdu()[0].header, like.shape)
-    elif values.shape:
-        frame = Frame(tuple(values.shape))
-    else:
-        raise TypeError(f"like= must be a path, an array, a FITS header or a model, not a {type(like).__name__}")
-    return frame.in_unit(container.unit)
-
-
-def spread_mask(hidden: NDArray, shape: tuple[int, ...]) -> NDArray:
-    """A mask for fields of this shape. Along any axes that they do not share, it keeps what is always hidden."""
-    while hidden.shape != shape[len(shape) - hidden.ndim :]:
-        hidden = np.asarray(hidden.all(0))
-    return np.broadcast_to(hidden, shape)
-
-
 def _stored_as(values: NDArray, module: Any) -> tuple[np.dtype, Any]:
     """The narrowest type that holds the values and their gaps, and the integer that marks those."""
     dtype = np.dtype(module.WIDENS.get(values.dtype.str[1:], values.dtype.str[1:]))
+    values_alone = not module.KEEPS
     unwritten = UNWRITTEN.get(dtype.str[1:])  # It would be read as a gap, unless another value is named for that.
-    if dtype.kind == "f" or not (np.ma.is_masked(values) or (module.KEEPS and np.any(values == unwritten))):
+    if dtype.kind == "f" or not (np.ma.is_masked(values) or (not values_alone and np.any(values == unwritten))):
         return dtype, None
-    if not module.KEEPS:
+    if values_alone:
         seen = np.ma.compressed(values)
         if seen.size and max(int(seen.max()), -int(seen.min())) > _EXACT_IN_A_DOUBLE:
             raise ValueError("a .npy file marks gaps by NaN, and floats cannot hold these integers: write netCDF")

@@ -62,7 +62,8 @@ def fit(
 ) -> Model:
     """Fit a model to one or more fields (..., *space). Masked pixels take no part, and the model remembers any unit.
 
-    A memory map, an HDF5 or netCDF variable, a Dask array or a DataArray is read a few fields at a time.
+    A memory map, an HDF5 or netCDF variable, a Dask array or a DataArray is read a few fields at a time, unless it has
+    a mask.
 
     parameters: a number or a row of numbers for each field, such as its coupling. The model holds over their range.
     given: side fields on the same grid, or a function (fields, NumPy generator) that simulates them for any number of

@@ -38,6 +38,10 @@ def replacing(path: str | PathLike, overwrite: bool = True) -> Iterator[Path]:
             os.fsync(file.fileno())
         require_writable(path, overwrite)  # The work may have been long.
         temporary.replace(target)
+    except OSError as error:
+        if error.errno and not error.filename:  # A full disk names no file.
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

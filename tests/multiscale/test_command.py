@@ -76,6 +76,9 @@ def test_coordinates_go_through_a_model(run):
     xr.Dataset({"air": air, "other": -air}, attrs={"title": "a test"}).to_netcdf("air.nc")
     assert "dimensions t, y, x" in run("info air.nc")
     run(f"fit air.nc --key air {QUICKLY} -o air.safetensors")
+    air[0].T.to_netcdf("sigma.nc")
+    with pytest.raises(SystemExit):
+        run("denoise air.nc --key air --sigma sigma.nc -o clean.nc")
     assert "in K" in run("info air.safetensors")
     run("sample air.safetensors -n 12 -o mocks.nc")
     mocks = xr.load_dataset("mocks.nc")
@@ -128,10 +131,11 @@ MISTAKES = {
     "sample model.safetensors -n 0 -o new.fits": "1 or more",
     "sample model.safetensors -n 1000000000000 -o new.fits": "its disk has",
     "sample model.safetensors -o new.jpg": "the formats are",
-    "sample model.safetensors --parameters 1 -o new.nc": "fitted without --parameters",
+    "sample model.safetensors --parameters 1 -o new.nc": "fitted without parameters",
     "denoise holed.fits -o holed.fits --overwrite": "also an input",
     "denoise . -o holed.fits --overwrite": "also an input",
     "denoise holed.fits --sigma '1 Jy' -o new.fits": "no known factor",
+    "denoise holed.fits --sigma maps.fits --sigma-key ERR -o new.fits": "as --sigma-key",
     "denoise holed.fits --method magic -o new.fits": "method must be",
     "inpaint model.safetensors maps.fits -o new.fits": "no pixel is hidden",
     "info absent.nc": "no file",

@@ -182,3 +182,28 @@ def test_downscaling_divides_the_cells_of_the_coordinates(model, small_networks)
     fine = model.downscale(MAP.coarsen(y=4, x=4).mean(), 4, 1, seed=0).mean
     xr.testing.assert_allclose(fine.coords.to_dataset(), MAP.coords.to_dataset())
     assert fine.x.units == "km"
+
+
+def test_limits_that_arithmetic_has_made_stale_mask_nothing(packed):
+    with xr.set_options(keep_attrs=True):
+        large = 1e4 * xr.load_dataarray(packed)[0]
+    assert "valid_range" in large.attrs
+    assert np.isfinite(ms.denoise(large, 1.0)).all()
+
+
+def test_bytes_have_no_default_fill_by_any_route(tmp_path):
+    xr.DataArray(np.uint8(255 * HOLES), name="mask").to_netcdf(path := tmp_path / "mask.nc")
+    for opened in (ms.read_fields(path), xr.load_dataarray(path), h5py.File(path)["mask"]):
+        assert not by_channel(opened, 2, None, masks=True)[0].masked
+
+
+def test_a_list_of_dataarrays_is_stacked_by_the_names_of_their_axes():
+    assert np.array_equal(*ms.denoise([MAP, MAP.T], 1.0))
+
+
+@pytest.mark.parametrize(
+    ("data", "sigma"), [("Jy/Beam", "mJy/beam"), ("kelvin", "mK"), ("degC", "mK"), ("K_CMB", "mK_CMB")]
+)
+def test_common_spellings_of_units_are_understood(data, sigma):
+    estimate = ms.denoise(MAP.assign_attrs(units=data), xr.DataArray(500, attrs={"units": sigma}))
+    assert np.allclose(estimate, ms.denoise(X[0], 0.5))

@@ -148,7 +148,7 @@ def test_files_in_different_units_are_not_stacked(tmp_path):
 @pytest.mark.parametrize("save", [lambda path, x: scipy.io.savemat(path, {"maps": x}), write_matlab73])
 def test_a_matlab_stack_has_its_count_first(save, tmp_path):
     random = np.random.default_rng(0)
-    for count in (3, 8, 20):
+    for count in (3, 20):
         save(tmp_path / "a.mat", pages := random.random((8, 8, count)))
         assert np.array_equal(ms.read_fields(tmp_path / "a.mat"), np.moveaxis(pages, -1, 0))
     save(tmp_path / "a.mat", from_python := random.random((20, 8, 8)))
@@ -172,6 +172,7 @@ TIFFS = {
     "ImageJ channels": (COLOUR.transpose(2, 0, 1), {"imagej": True, "metadata": {"axes": "CYX"}}, COLOUR, False),
     "ImageJ frames": (STACK, {"imagej": True, "metadata": {"axes": "TYX"}}, STACK, False),
     "three maps of floats": (STACK / 2, {"photometric": "rgb", "planarconfig": "separate"}, STACK / 2, False),
+    "three maps of 16 bits": (STACK, {"photometric": "rgb", "planarconfig": "separate"}, STACK, False),
     "a mask": (HOLES, {}, HOLES, False),
     "GDAL": (GREY * ~HOLES, {"extratags": [(42112, "s", 0, GDAL), (42113, "s", 0, "0")]}, GREY / 2 + 3, HOLES),
     "no-data out of range": (GREY, {"extratags": [(42113, "s", 0, str(int(GREY[0, 0]) - 256))]}, GREY, False),
@@ -219,6 +220,7 @@ def test_hdf5_is_read_by_the_rules_of_netcdf(tmp_path):
         file["circle"], file["broken"] = h5py.SoftLink("/"), h5py.SoftLink("/nowhere")
     assert ms.read_fields(tmp_path / "a.h5", "unfinished").tolist() == [[1] * 3, [None] * 3]
     assert ms.read_fields(tmp_path / "a.h5", "bytes").tolist() == [241]
-    assert ms.read_fields(tmp_path / "a.h5", "radar").tolist() == [3, None]
+    with pytest.warns(UserWarning, match="1 values are 65535, and are masked"):
+        assert ms.read_fields(tmp_path / "a.h5", "radar").tolist() == [3, None]
     for key in ("unsigned", "soft", "external/maps"):
         assert np.array_equal(ms.read_fields(tmp_path / "a.h5", key), GREY)

@@ -154,6 +154,12 @@ def test_tiff_keeps_its_place_on_earth_and_its_pixel_size(tmp_path):
     ms.write_fields(tmp_path / "b.tif", X[0], tmp_path / "cell.tif")
     with tifffile.TiffFile(tmp_path / "b.tif") as file:
         assert file.pages.first.get_resolution(tifffile.RESUNIT.MICROMETER) == pytest.approx((5, 5))
+    steps = {"axes": "ZYX", "PhysicalSizeX": 0.2, "PhysicalSizeY": 0.2, "PhysicalSizeZ": 0.7}
+    tifffile.imwrite(tmp_path / "cell.ome.tif", X, photometric="minisblack", metadata=steps)
+    ms.write_fields(tmp_path / "c.tif", X, tmp_path / "cell.ome.tif")
+    with tifffile.TiffFile(tmp_path / "c.tif") as file:
+        assert file.pages.first.get_resolution(tifffile.RESUNIT.MICROMETER) == pytest.approx((5, 5))
+        assert file.shaped_metadata[0]["attributes"]["PhysicalSizeZ"] == "0.7"
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -193,3 +199,20 @@ def test_what_cannot_be_written_is_refused(tmp_path):
     with pytest.raises(TypeError, match="real numbers"):
         ms.write_fields(tmp_path / "a.npy", X + 1j)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dataarray_is_never_written_under_other_coordinates(tmp_path):
+    air = climate().air.assign_attrs({"CLASS": "IMAGE", "a/b": 1})
+    ms.write_fields(like := tmp_path / "in.nc", air)
+    for other in (air.sortby("y", ascending=False), air.rename(x="y", y="x").drop_vars(["x", "lat"])):
+        with pytest.raises(ValueError, match=r"other coordinates|transpose it"):
+            ms.write_fields(tmp_path / "a.nc", other, like)
+    ms.write_fields(tmp_path / "a.nc", air[1:], like)
+    xr.testing.assert_equal(xr.load_dataarray(tmp_path / "a.nc"), air[1:])
+
+
+def test_files_that_are_split_in_time_keep_their_times(tmp_path):
+    for day in range(3):
+        xr.DataArray(X[day : day + 1], {"time": [day]}, ("time", "y", "x")).to_netcdf(tmp_path / f"day{day}.nc")
+    ms.write_fields(tmp_path / "all.nc", X[:, None], tmp_path / "day*.nc")
+    assert xr.load_dataarray(tmp_path / "all.nc").time_of_each.values.tolist() == [[0], [1], [2]]

@@ -34,8 +34,8 @@ def attributes_for(output: Output) -> Attributes:
     attributes = {name: value for name, value in frame.attributes.items() if name != "coordinates"}
     if not set(companions(attributes)) <= frame.coordinates.keys():
         attributes.pop("grid_mapping", None)
-    named = {name for each in frame.coordinates.values() for name in companions(each.attributes)}
-    if others := [name for name in frame.coordinates if name not in {*frame.dims, *named, *companions(attributes)}]:
+    bounds = {as_json(each.attributes.get("bounds")) for each in frame.coordinates.values()}
+    if others := [name for name in frame.coordinates if name not in {*frame.dims, *bounds, *companions(attributes)}]:
         attributes["coordinates"] = " ".join(others)
     if frame.cards:
         attributes[_HEADER] = "\n".join(frame.cards)

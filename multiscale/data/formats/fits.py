@@ -39,13 +39,11 @@ def contents(path: Path) -> Iterator[dict[str, Entry]]:
         if not images and any(isinstance(unit, fits.BinTableHDU | fits.TableHDU) for unit in units):
             raise ValueError("it holds a table, such as a catalogue or a HEALPix map, and no image")
         names = [unit.name for unit in images.values()]
-        yield {
-            unit.name if unit.name and names.count(unit.name) == 1 else str(number): Entry(
-                partial(_image, path, units, number),
-                (str(number), *[unit.name.lower()] * (names.count(unit.name) == 1)),
-            )
-            for number, unit in images.items()
-        }
+        entries = {}
+        for number, unit in images.items():
+            name = unit.name if unit.name and names.count(unit.name) == 1 else str(number)
+            entries[name] = Entry(partial(_image, path, units, number), aliases=(str(number), name.lower()))
+        yield entries
 
 
 def _image(path: Path, units: Any, number: int) -> tuple[NDArray, Frame]:
@@ -92,6 +90,8 @@ def _describe(header: Any, output: Output) -> None:
     if len(cards) < len(frame.cards):
         warnings.warn("the tables of distortions in the other extensions of like= are not copied", stacklevel=2)
     header.extend(map(fits.Card.fromstring, cards), strip=False, end=True, useblanks=False)
+    if "A_ORDER" in header and len(frame.shape) > 2:
+        warnings.warn("SIP distortions are of two axes: open this stack's as WCS(header, naxis=2)", stacklevel=2)
     if "CD1_1" in header or "CD1_2" in header:  # An axis that a matrix leaves out would make it singular.
         for axis in range(3, len(frame.shape) + 1):
             header.setdefault(f"CD{axis}_{axis}", 1.0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,14 @@ _NO_VALUES = b"This is a netCDF dimension but not a netCDF variable"
 def contents(path: Path) -> Iterator[dict[str, Entry]]:
     """The data sets by their paths. A second link to one is read only by its name."""
     with h5py.File(path, "r") as file:
-        found, entries = data_sets(file), {}
-        passed = {data.parent.get(name) for data in _walk(file).values() for name in companions(_attributes(data))}
-        for name, data in found.items():
-            read = partial(lambda name, data: (Stored.of(data).whole(), frame_of(data, name)), name, data)
-            entries[name] = Entry(read, auxiliary=data in passed)
+        items, groups, entries = _walk(file), cache(partial(_groups_in, file)), {}
+
+        def read(name: str, data: Any) -> tuple[NDArray, Frame]:
+            return Stored.of(data).whole(), _frame(data, name, groups())
+
+        passed = {item.parent.get(name) for item in items.values() for name in companions(_attributes(item))}
+        for name, data in data_sets(file).items():
+            entries[name] = Entry(partial(read, name, data), auxiliary=data in passed)
             passed.add(data)
         yield entries
 
@@ -58,17 +61,24 @@ def _attributes(item: Any) -> Attributes:
     return {name: "" if isinstance(value, h5py.Empty) else value for name, value in own_attributes(item.attrs).items()}
 
 
-def frame_of(data: Any, name: str | None = None) -> Frame:
+def _groups_in(file: Any) -> dict[str, Attributes]:
+    groups = {path: _attributes(item) for path, item in _walk(file).items() if isinstance(item, h5py.Group)}
+    return {path: attributes for path, attributes in groups.items() if attributes}
+
+
+def frame_of(data: Any) -> Frame:
     """Of an open data set. Its dimension scales, and the data sets that it names, are its coordinates."""
-    groups = {path: _attributes(item) for path, item in _walk(data.file).items() if isinstance(item, h5py.Group)}
+    return _frame(data, data.name.strip("/"), _groups_in(data.file))
+
+
+def _frame(data: Any, name: str, groups: dict[str, Attributes]) -> Frame:
     found = {_last_name(axis[0]): axis[0] for axis in data.dims if len(axis)}
     for _ in range(2):  # Coordinates in turn name the bounds of their cells.
         names = [name for each in (data, *found.values()) for name in companions(_attributes(each))]
         found |= {name: data.parent[name] for name in names if name in data.parent}
     coordinates = {name: _coordinate(each) for name, each in found.items() if _has_values(each)}
     dims = _dims(data) if found or any(axis.label for axis in data.dims) else ()
-    own = {path: attributes for path, attributes in groups.items() if attributes}
-    return described(Frame(data.shape, name or data.name.strip("/"), dims, {}, own, coordinates), _attributes(data))
+    return described(Frame(data.shape, name, dims, groups=groups, coordinates=coordinates), _attributes(data))
 
 
 def _last_name(item: Any) -> str:

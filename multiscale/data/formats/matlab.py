@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,16 +37,18 @@ def contents(path: Path) -> Iterator[dict[str, Entry]]:
 
 
 def _pages_first(path: Path, name: str, load: Callable[[str], NDArray]) -> tuple[NDArray, Frame]:
-    """Python writes these files too, with the count first. The two ends are told apart by which is nearer a square."""
+    """Python writes these files too, with the count first. Space is the pair of sides that is nearest a square."""
     values = load(name)
     if values.ndim < 3 or not values.size:
         return unframed(values, name)
-    first, last = (max(sides) / min(sides) for sides in (values.shape[:2], values.shape[-2:]))
-    stack = values if last < first else np.ascontiguousarray(values.transpose(*range(values.ndim - 1, 1, -1), 0, 1))
-    if min(first, last) > 1:
+    elongations = [max(sides) / min(sides) for sides in pairwise(values.shape)]
+    in_pages = elongations[0] == min(elongations)
+    stack = np.ascontiguousarray(values.transpose(*range(values.ndim - 1, 1, -1), 0, 1)) if in_pages else values
+    if elongations.count(1) != 1:
+        order = "with its last axis first" if in_pages else "as it is"
         warnings.warn(
-            f"{path} has shape {values.shape}, in which either end may count the fields, and is read as {stack.shape}: "
-            "if that is wrong, move the axes",
+            f"{path} has shape {values.shape}, in which either end may count the fields, and is read as {stack.shape}, "
+            f"{order}: if that is wrong, move the axes",
             stacklevel=2,
         )
     return unframed(stack, name)

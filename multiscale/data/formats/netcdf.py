@@ -1,5 +1,6 @@
 """netCDF, through netCDF4, whose every call needs the lock."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,12 +14,15 @@ from numpy.typing import NDArray
 
 from multiscale.data.formats import Entry, Output
 from multiscale.data.formats.attributes import attributes_for, described, storable
-from multiscale.data.frame import Coordinate, Frame, companions
+from multiscale.data.frame import Attributes, Coordinate, Frame, companions
 from multiscale.data.gaps import NETCDF_LOCK
+from multiscale.data.labelled import projection_of
 from multiscale.data.stored import Stored, as_stored
 
 WIDENS = {"b1": "u1", "f2": "f4"}
 KEEPS = {"coordinates", "cards"}
+
+_ILLEGAL = re.compile(r"^(CLASS|NAME|)$|^\W|[/\x00-\x1f]| $")
 
 
 @contextmanager
@@ -30,9 +34,14 @@ def contents(path: Path) -> Iterator[dict[str, Entry]]:
             auxiliary = {name for each in (group, *group.variables.values()) for name in companions(each.__dict__)}
             for name, variable in group.variables.items():
                 if variable.ndim and name not in variable.dimensions:
-                    read = partial(lambda variable: (Stored.of(variable).whole(), frame_of(variable)), variable)
-                    entries[f"{group.path}/{name}".strip("/")] = Entry(read, auxiliary=name in auxiliary)
+                    entries[f"{group.path}/{name}".strip("/")] = Entry(
+                        partial(_read, variable), auxiliary=name in auxiliary
+                    )
         yield entries
+
+
+def _read(variable: Any) -> tuple[NDArray, Frame]:
+    return Stored.of(variable).whole(), frame_of(variable)
 
 
 def _groups_in(group: Any) -> list:
@@ -49,7 +58,8 @@ def frame_of(variable: Any) -> Frame:
             visible = file.variables | visible
         names = [*variable.dimensions, *companions(variable.__dict__)]
         groups = {group.path: dict(group.__dict__) for group in _groups_in(file) if group.ncattrs()}
-        frame = Frame(variable.shape, variable.name, variable.dimensions, {}, groups, _coordinates(visible, names))
+        coordinates = _coordinates(visible, names)
+        frame = Frame(variable.shape, variable.name, variable.dimensions, groups=groups, coordinates=coordinates)
         return described(frame, variable.__dict__)
 
 
@@ -60,7 +70,8 @@ def frame_of_labelled(array: Any) -> Frame:
         with netCDF4.Dataset(path) as file:
             coordinates = _coordinates(file.variables, list(file.variables))
     name = "" if array.name is None else str(array.name)
-    return described(Frame(array.shape, name, tuple(map(str, array.dims)), coordinates=coordinates), array.attrs)
+    frame = Frame(array.shape, name, tuple(map(str, array.dims)), coordinates=coordinates)
+    return described(frame, projection_of(array) | array.attrs)
 
 
 def _coordinates(variables: dict[str, Any], names: list[str]) -> dict[str, Coordinate]:
@@ -94,11 +105,13 @@ def _defined(file: Any, output: Output) -> Any:
     """The array's variable, once all else is written."""
     frame = output.frame
     for path, attributes in frame.groups.items():
-        (file if path == "/" else file.createGroup(path)).setncatts(storable(attributes))
+        (file if path == "/" else file.createGroup(path)).setncatts(_legally_named(storable(attributes)))
     for name, (dims, values, attributes) in frame.coordinates.items():
         dtype, others = str if values.dtype.kind in "OU" else values.dtype.str[1:], storable(attributes)
         coordinate = _new_variable(file, name, dtype, dims, values.shape, others.pop("_FillValue", None))
-        coordinate.setncatts(others)
+        if others.get("bounds") not in frame.coordinates:
+            others.pop("bounds", None)
+        coordinate.setncatts(_legally_named(others))
         coordinate[...] = values
     name = frame.name.rpartition("/")[2] or "fields"
     dims = frame.dims or tuple(f"dim_{axis}" for axis in range(len(frame.shape)))
@@ -106,8 +119,13 @@ def _defined(file: Any, output: Output) -> Any:
         name += "_"
     fill = np.nan if output.dtype.kind == "f" else False if output.blank is None else output.blank
     variable = _new_variable(file, name, output.dtype, dims, frame.shape, fill)
-    variable.setncatts(attributes_for(output))
+    variable.setncatts(_legally_named(attributes_for(output)))
     return variable
+
+
+def _legally_named(attributes: Attributes) -> Attributes:
+    """HDF5 and xarray allow names that netCDF forbids, or keeps for itself."""
+    return {_ILLEGAL.sub(r"\1_", name): value for name, value in attributes.items()}
 
 
 def _new_variable(file: Any, name: str, dtype: Any, dims: tuple[str, ...], shape: tuple[int, ...], fill: Any) -> Any:

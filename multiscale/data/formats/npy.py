@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from multiscale.data.formats import Entry, Output, unframed
+from multiscale.data.frame import Frame
 
 WIDENS: dict[str, str] = {}
 KEEPS: set[str] = set()
@@ -21,7 +22,11 @@ def contents(path: Path) -> Iterator[dict[str, Entry]]:
         yield {"": Entry(lambda: unframed(np.lib.format.open_memmap(path, "r")))}
         return
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        yield {name: Entry(partial(lambda name: unframed(archive[name], name), name)) for name in archive.files}
+
+        def read(name: str) -> tuple[NDArray, Frame]:
+            return unframed(archive[name], name)
+
+        yield {name: Entry(partial(read, name)) for name in archive.files}
 
 
 def write(path: Path, pieces: Iterable[NDArray], output: Output) -> None:

@@ -25,7 +25,8 @@ KEEPS = {"tags", "cards"}
 
 _GEOTIFF = {33550: "d", 33922: "d", 34264: "d", 34735: "H", 34736: "d", 34737: "s"}  # Codes of tags, and their types.
 _GDAL_NODATA = 42113
-_IN_A_CENTIMETRE = {"nm": 1e7, "micron": 1e4, "um": 1e4, "\\u00B5m": 1e4, "mm": 10, "cm": 1}
+_IN_A_CENTIMETRE = {"nm": 1e7, "micron": 1e4, "um": 1e4, "µm": 1e4, "\\u00B5m": 1e4, "mm": 10, "cm": 1}
+_CALIBRATION = "unit", "spacing", "finterval", "PhysicalSize", "TimeIncrement"
 _MOST_COLOURS = 4  # ImageJ calls any stack's axis "channels" unless it is told otherwise.
 _CLASSIC_BYTES = 2**32 - 2**27
 
@@ -46,7 +47,9 @@ def _stack(file: Any, parts: list) -> tuple[NDArray, Frame]:
     values = np.ma.stack(images) if len(images) > 1 else images[0]
     frame = Frame(values.shape, tags=_placing_tags(file, parts[0].keyframe), channel_axis=channel_axes[0])
     ours = file.shaped_metadata[0].get("attributes", {}) if file.is_shaped and file.shaped_metadata else {}
-    return values, described(frame, ours).in_unit(_gdal_items(parts[0].keyframe, "unittype").get(0))
+    return values, described(frame, _calibration(file) | ours).in_unit(
+        _gdal_items(parts[0].keyframe, "unittype").get(0)
+    )
 
 
 def _image(file: Any, part: Any) -> tuple[NDArray, int | None]:
@@ -57,7 +60,8 @@ def _image(file: Any, part: Any) -> tuple[NDArray, int | None]:
         values = with_gaps(values, int(blank) if blank.strip().lstrip("-").isdecimal() else float(blank))
     values = _in_gdal_units(values, page, in_planes)
     # Unless it is told otherwise, tifffile tags booleans as white-is-zero, and three or four maps as colours.
-    guessed = file.is_shaped and (values.dtype.kind in "bf" or (in_planes and page.samplesperpixel == 4))
+    like_a_photograph = values.dtype == np.uint8 and page.samplesperpixel == 3
+    guessed = file.is_shaped and (values.dtype == bool or (in_planes and not like_a_photograph))
     if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind in "ub" and not guessed:
         values = ~values if values.dtype.kind == "b" else values.dtype.type(2**page.bitspersample - 1) - values
     # To ImageJ a palette is a way to show measurements, and to GDAL a way to show classes.
@@ -105,11 +109,23 @@ def _in_gdal_units(values: NDArray, page: Any, in_planes: bool) -> NDArray:
     return values * scale + offset
 
 
+def _calibration(file: Any) -> dict[str, Any]:
+    """The sizes of a microscope's steps in space and time, as ImageJ or OME names them."""
+    found = dict(file.imagej_metadata or {})
+    if file.is_ome and (pixels := ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")) is not None:
+        found |= pixels.attrib
+    return {name: value for name, value in found.items() if name.startswith(_CALIBRATION)}
+
+
 def _placing_tags(file: Any, page: Any) -> dict[str, Any]:
-    """GeoTIFF's, and the size of a pixel. ImageJ's own unit of length becomes the standard's centimetre."""
+    """GeoTIFF's, and the size of a pixel. A microscope's unit of length becomes the standard's centimetre."""
     tags = {str(code): page.tags.valueof(code) for code in _GEOTIFF if code in page.tags}
-    if factor := _IN_A_CENTIMETRE.get((file.imagej_metadata or {}).get("unit", "")):
+    steps = _calibration(file)
+    if factor := _IN_A_CENTIMETRE.get(steps.get("unit", "")):
         tags["resolution"] = [side * factor for side in page.resolution], int(RESUNIT.CENTIMETER)
+    elif "PhysicalSizeX" in steps and (factor := _IN_A_CENTIMETRE.get(steps.get("PhysicalSizeXUnit", "µm"))):
+        sizes = (float(steps.get(f"PhysicalSize{axis}", steps["PhysicalSizeX"])) for axis in "XY")
+        tags["resolution"] = [factor / size for size in sizes], int(RESUNIT.CENTIMETER)
     elif page.resolution != (1, 1):
         tags["resolution"] = page.resolution, int(page.resolutionunit)
     return as_json(tags)
