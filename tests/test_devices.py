@@ -1,7 +1,7 @@
-"""Code that is meant for any device, on a pretended one that enforces the rules of a real accelerator.
+"""Code that is meant for any device, on a GPU if there is one, or else on a pretended one that enforces its rules.
 
-Tensors stay in the CPU's memory, and their storage carries a tag. A mode sees every torch call, moves the tags, and
-refuses what CUDA would.
+There, tensors stay in the CPU's memory, and their storage carries a tag. A mode sees every torch call, moves the tags,
+and refuses what CUDA would.
 """
 
 import numpy as np
@@ -15,7 +15,8 @@ import multiscale as ms
 import samplers
 from multiscale.models.engines import ENGINES
 
-OTHER = torch.device("xla")
+ON_A_GPU = torch.cuda.is_available()
+OTHER = torch.device("cuda:0" if ON_A_GPU else "xla")
 CROSS_DEVICES = {"copy_", "view_as", "expand_as", "new_tensor", "_has_compatible_shallow_copy_type"}
 JOINS = {"cat", "stack", "column_stack", "clamp", "lerp"}  # These take no scalar tensor from the CPU either.
 
@@ -104,6 +105,9 @@ class OtherDevice(TorchFunctionMode):
 @pytest.fixture(autouse=True)
 def other_device(monkeypatch):
     """A mode belongs to a thread, so everything runs on this one."""
+    if ON_A_GPU:
+        yield
+        return
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(torch, "Generator", Generator)
     with OtherDevice():
@@ -118,6 +122,7 @@ def assert_there(*tensors):
     assert all(tensor.device == OTHER and tensor.isfinite().all() for tensor in tensors)
 
 
+@pytest.mark.skipif(ON_A_GPU, reason="nothing is pretended")
 @pytest.mark.parametrize(
     "fault",
     [
