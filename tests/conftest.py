@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import multiscale as ms
+from multiscale.models import stand_in
 from multiscale.models.learned import engine as learned
 from multiscale.models.neural import engine as neural
 from multiscale.models.record import stored
@@ -51,6 +52,7 @@ def small_networks(monkeypatch):
     draws = {"validation_values": 2**15, "calibration_values": 2**15}
     monkeypatch.setattr(neural, "NeuralSettings", Resized(neural.NeuralSettings, **sizes, **draws))
     monkeypatch.setattr(neural, "BRIEF", {"rounds": (20, 100)})
+    monkeypatch.setattr(stand_in, "_VALUES", 2**18)
     monkeypatch.setattr(learned, "LearnedSettings", Resized(learned.LearnedSettings, width=32, steps=(300, 300)))
 
 

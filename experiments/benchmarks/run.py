@@ -10,6 +10,7 @@ JOBS = (
     "learned",
     "posteriors",
     "transforms",
+    "files",
     "footprint",
     "denoising",
     "real_noise",

@@ -29,7 +29,8 @@ def with_gaps(values: NDArray, missing: Any = ()) -> NDArray:
     if data.dtype.kind == "f" and data.size and np.isnan(data.min()):
         hidden = hidden | np.isnan(data)
     for value in _representable(np.ravel(missing).tolist(), data.dtype):
-        hidden = hidden | (data == value)
+        if (found := data == value).any():
+            hidden = hidden | found
     return np.ma.array(data, mask=hidden) if hidden.any() else data
 
 

@@ -94,7 +94,7 @@ def write_pieces(path: Path, pieces: Iterable[NDArray], output: Output, overwrit
         if getattr(frame, part) and module.KEEPS and part not in module.KEEPS:
             warnings.warn(f"the format of {path.name} cannot hold {remedy} to keep them", stacklevel=3)
     gap = np.nan if output.dtype.kind == "f" else output.blank or 0
-    filled = (np.ascontiguousarray(np.ma.filled(piece.astype(output.dtype), gap)) for piece in pieces)
+    filled = (np.ascontiguousarray(np.ma.filled(piece.astype(output.dtype, copy=False), gap)) for piece in pieces)
     with replacing(path, overwrite) as temporary:
         try:
             module.write(temporary, filled, output)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import xarray
 
 import multiscale as ms
 import samplers
@@ -115,3 +116,13 @@ def test_chains_of_format_2_hold_their_names_supports_and_walls():
     assert more["rate"].shape == (2, 20, 2)
     assert more["rate"].min() > 0
     assert more["level"].min() > 1
+
+
+def test_a_model_that_the_command_fitted_keeps_its_unit_header_and_coordinates(tmp_path):
+    model = ms.load(FOLDER / "format2" / "framed.safetensors")
+    ms.write_fields(tmp_path / "a.nc", model.sample(2, seed=0), like=model)
+    written = xarray.load_dataarray(tmp_path / "a.nc")
+    assert (model.unit, written.name, written.dims) == ("K", "air", ("field", "y", "x"))
+    assert written.y.values.tolist() == list(range(0, 32, 2))
+    assert written.row.values[-1] == "15"
+    assert written.fits_header.startswith("OBJECT  = 'a test")

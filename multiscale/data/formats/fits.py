@@ -78,7 +78,7 @@ def write(path: Path, pieces: Iterable[NDArray], output: Output) -> None:
         file.write(header.tostring().encode())
         for piece in pieces:
             shifted = piece.view(f"u{size}") ^ abs(zero) if zero else piece  # The shift flips the highest bit.
-            file.write(shifted.astype(shifted.dtype.newbyteorder(">")).tobytes())
+            file.write(shifted.astype(shifted.dtype.newbyteorder(">")).data)
         file.write(bytes(-file.tell() % _BLOCK))
 
 

@@ -34,4 +34,4 @@ def write(path: Path, pieces: Iterable[NDArray], output: Output) -> None:
     header = {"descr": output.dtype.str, "fortran_order": False, "shape": output.frame.shape}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        file.writelines(piece.tobytes() for piece in pieces)
+        file.writelines(piece.data for piece in pieces)
