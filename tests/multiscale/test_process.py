@@ -27,6 +27,7 @@ def run(program, **environment):
 def test_importing_neither_plots_nor_compiles():
     run("""
 import sys, multiscale, estimators, samplers
+from multiscale import *
 assert not {"matplotlib", "sklearn", "skimage"} & sys.modules.keys()
 assert not multiscale.wavelets.tiles.step_tiles.signatures
 """)
