@@ -13,6 +13,7 @@ from torch.nn.functional import linear
 from samplers.energy import Energy, Whitened
 
 _BLOCK_VALUES = 2**16
+_LEAST_THREADED_PRODUCT = 2**18  # Multiplications. NumPy's threads would then spin against torch's, ten times slower.
 
 
 class Scaling(NamedTuple):
@@ -65,7 +66,12 @@ class Scaled(Whitened):
             scales = np.tile(scale.numpy().ravel(), (len(flat), 1))
             return position, flat, origin, np.multiply, scales, scales
         matrix = (scale.reshape(-1, 1) * mixing).numpy()
-        return position, flat, origin, np.dot, matrix.T.copy(), matrix.copy()
+        product = np.dot if len(flat) * matrix.size < _LEAST_THREADED_PRODUCT else _product_by_torch
+        return position, flat, origin, product, matrix.T.copy(), matrix.copy()
+
+
+def _product_by_torch(rows: NDArray, matrix: NDArray) -> NDArray:
+    return torch.mm(torch.from_numpy(rows), torch.from_numpy(matrix)).numpy()
 
 
 class Moments:
