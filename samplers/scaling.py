@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from samplers.energy import Energy, Whitened
+from samplers.runtime.threads import MOST_SERIAL_PRODUCTS
 
 _BLOCK_VALUES = 2**16
-_LEAST_THREADED_PRODUCT = 2**18  # Multiplications. NumPy's threads would then spin against torch's, ten times slower.
 
 
 class Scaling(NamedTuple):
@@ -66,7 +66,7 @@ class Scaled(Whitened):
             scales = np.tile(scale.numpy().ravel(), (len(flat), 1))
             return position, flat, origin, np.multiply, scales, scales
         matrix = (scale.reshape(-1, 1) * mixing).numpy()
-        product = np.dot if len(flat) * matrix.size < _LEAST_THREADED_PRODUCT else _product_by_torch
+        product = np.dot if len(flat) * matrix.size <= MOST_SERIAL_PRODUCTS else _product_by_torch
         return position, flat, origin, product, matrix.T.copy(), matrix.copy()
 
 

@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+MOST_SERIAL_PRODUCTS = 2**18  # In a matrix product. On more, NumPy's threads would wake, and spin against torch's.
+
 _thread = threading.local()
 _SOFT_PAUSE = 1  # OpenMP's `omp_pause_soft`.
 

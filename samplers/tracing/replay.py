@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from samplers.runtime.threads import MOST_SERIAL_PRODUCTS
 from samplers.tracing.recording import Operation, Recording, memory_of
 
 Step = Callable[[], object]
 
 _DTYPES = torch.float32, torch.float64, torch.bool
 _MOST_SPREAD = 4096  # Values. Up to here a constant is stored at full size, since broadcasting takes longer.
-_MOST_SERIAL_PRODUCTS = 2**18  # On more, NumPy's threads would wake, and spin against torch's.
 _SAME_NAME = "add", "exp", "expm1", "log", "log1p", "sqrt", "reciprocal", "sin", "cos", "tanh", "maximum", "minimum"
 _ELEMENTWISE = {name: getattr(np, name) for name in (*_SAME_NAME, "logical_and", "logical_or", "abs", "sign")} | {
     "sub": np.subtract,
@@ -68,7 +68,7 @@ def _in_numpy(operation: Operation, recording: Recording) -> list[Step] | None:
     if name in _ELEMENTWISE and not options and len(arguments) == _ELEMENTWISE[name].nin:
         dtype = torch.result_type(arguments[0], arguments[-1])
         return [partial(_ELEMENTWISE[name], *(operand(argument, dtype) for argument in arguments), out=out)]
-    if name in ("mm", "mv", "bmm") and out.size * arguments[0].shape[-1] <= _MOST_SERIAL_PRODUCTS:
+    if name in ("mm", "mv", "bmm") and out.size * arguments[0].shape[-1] <= MOST_SERIAL_PRODUCTS:
         return [partial(np.matmul, arguments[0].numpy(), arguments[1].numpy(), out)]
     if name == "rsub" and not options and len(arguments) == 2:
         return [partial(np.subtract, operand(arguments[1]), operand(arguments[0]), out)]
