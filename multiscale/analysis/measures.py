@@ -121,7 +121,8 @@ def shared_patterns(x: NDArray, known: NDArray) -> Measures:
             (half * other).reshape(len(half), -1).mean(1) for half, other in zip(halves, means[::-1], strict=True)
         ]
         value, error = jackknife(np.concatenate(products) / known.mean(), np.positive)
-        yield f"share of the {name} {PROFILE}", Measure(value, 2 * error, tolerance)  # Each product counts twice.
+        share = np.maximum(value, 0)  # Halves oppose each other when fields come sorted, as by their phase.
+        yield f"share of the {name} {PROFILE}", Measure(share, 2 * error, tolerance)  # Each product counts twice.
 
 
 def between_channels(channels: list[Tiled]) -> Measures:

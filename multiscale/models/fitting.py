@@ -37,6 +37,7 @@ from samplers.runtime.progress import progress_bar
 from samplers.runtime.threads import serial_torch
 
 _FEWEST_DRAWS, _FEWEST_DRAWN_VALUES = 4, 2**18
+_BEYOND_CHANCE = 1.5  # A severity that unlucky samples do not explain.
 
 
 def fit(
@@ -177,7 +178,10 @@ def _known(channels: list[Fields], parameters: Any, given: Any, profile: bool, s
 
 
 def _check_samples(parts: Callable[[], list[Window]], model: Warped, data: TrainingSet) -> Check:
-    """Draw about as many pixels as the check takes of the data. The stream is its own, so that it changes no model."""
+    """Draw about as many pixels as the check takes of the data, and as many again before failing them narrowly.
+
+    The stream is its own, so that it changes no model.
+    """
     real, warps = values_in(parts()), model.warps.for_samples()
     window, contexts = real.shape[2:], _contexts_in(parts(), data)
     count = max(len(real), _FEWEST_DRAWS, _FEWEST_DRAWN_VALUES // prod(window))
@@ -187,10 +191,18 @@ def _check_samples(parts: Callable[[], list[Window]], model: Warped, data: Train
         return warps.inverse(model.given(contexts, rows).sample(len(rows), window, noise), torch.float64)
 
     size, job_values = (count, data.channels, *window), model.engine.settings.job_values
-    samples = in_jobs(draw, size, torch.float64, data.device, job_values, Noise(0), False)
-    if not samples.isfinite().all():
-        raise DivergenceError(f"the samples of {model.engine.kind} terms hold NaN or infinite values")
-    return check(as_array(samples), real)
+
+    def batch(seed: int) -> NDArray:
+        samples = in_jobs(draw, size, torch.float64, data.device, job_values, Noise(seed), False)
+        if not samples.isfinite().all():
+            raise DivergenceError(f"the samples of {model.engine.kind} terms hold NaN or infinite values")
+        return as_array(samples)
+
+    first = batch(0)
+    found = check(first, real)
+    if found.passed or found.failures[0].severity > _BEYOND_CHANCE:
+        return found
+    return check(np.concatenate([first, batch(1)]), real)
 
 
 def _contexts_in(parts: list[Window], data: TrainingSet) -> Contexts | None:

@@ -12,7 +12,7 @@ import pytest
 import multiscale as ms
 
 FOLDER = Path(__file__).parents[2] / "experiments"
-NEED_IMAGES = "compare_denoisers", "train_denoiser", "synthesize", "fidelity"
+NEED_IMAGES = "compare_denoisers", "train_denoiser", "synthesize", "fidelity", "other_fields"
 SCRIPTS = sorted(
     path
     for path in [*FOLDER.glob("*.py"), *FOLDER.glob("textbook/*.py")]

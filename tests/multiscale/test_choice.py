@@ -6,6 +6,8 @@ from scipy import ndimage, stats
 
 import multiscale as ms
 import samplers
+from multiscale.analysis.check import Check, Finding, check
+from multiscale.models import fitting
 
 pytestmark = [
     pytest.mark.usefixtures("small_networks"),
@@ -22,6 +24,23 @@ def tried(model):
 def test_phi4_is_checked_and_stays_local(phi4_model):
     assert tried(phi4_model) == ["local"]
     assert phi4_model.verdict.startswith("the samples match")
+
+
+def test_fields_that_come_sorted_by_phase_stay_local(phi4_fields):
+    x = phi4_fields[:400]
+    assert tried(ms.fit(x[np.argsort(x.mean((1, 2)))], seed=0)) == ["local"]
+
+
+def test_unlucky_samples_send_no_fit_onward(monkeypatch):
+    counts = []
+
+    def unlucky_at_first(synthetic, real):
+        counts.append(len(synthetic))
+        return check(synthetic, real) if counts[1:] else Check((Finding("mean", 0.3, 0, 0.08, 1.1),))
+
+    monkeypatch.setattr(fitting, "check", unlucky_at_first)
+    assert tried(ms.fit(FIELD, seed=0)) == ["local"]
+    assert counts[1] == 2 * counts[0]
 
 
 @pytest.mark.parametrize(
