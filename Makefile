@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-# Two test processes share the cores, so their idle threads must sleep rather than spin.
-SHARED := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1
+# Each of two test processes gets one core. The tests of threads ask for more themselves.
+ONE_CORE := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # Packages are installed uncompiled, which is quicker if each process can then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -39,7 +39,7 @@ wheel: setup
 
 test: setup
 	$(MAKE) --jobs 2 --output-sync lint wheel docs
-	$(SHARED) "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	$(ONE_CORE) "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 # For example: make bench DATA="--images Set12 --ising configurations.npz"
 bench: .venv/bench.stamp

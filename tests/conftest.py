@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from multiscale.models.neural import engine as neural
 from multiscale.models.record import stored
 from multiscale.models.scattering import engine as scattering
 from multiscale.models.scattering.settings import ScatteringSettings
+from tests.multiscale.small import SMALL_CONDITIONALS, Resized
 
 
 @pytest.fixture(scope="session")
@@ -41,8 +41,10 @@ def rough_scattering(monkeypatch):
     @dataclass(frozen=True, kw_only=True)
     class Rough(ScatteringSettings):
         duration: int = stored(2)
+        chunk_values: int = 2**12
 
     monkeypatch.setattr(scattering, "ScatteringSettings", Rough)
+    monkeypatch.setattr("estimators.feedback._MOST_ROUNDS", 3)
 
 
 @pytest.fixture
@@ -53,11 +55,4 @@ def small_networks(monkeypatch):
     monkeypatch.setattr(neural, "NeuralSettings", Resized(neural.NeuralSettings, **sizes, **draws))
     monkeypatch.setattr(neural, "BRIEF", {"rounds": (20, 100)})
     monkeypatch.setattr(stand_in, "_VALUES", 2**18)
-    monkeypatch.setattr(learned, "LearnedSettings", Resized(learned.LearnedSettings, width=32, steps=(300, 300)))
-
-
-class Resized(partial):
-    """Settings with other defaults."""
-
-    def from_law(self, law):
-        return self.func.from_law(law)
+    monkeypatch.setattr(learned, "LearnedSettings", SMALL_CONDITIONALS)

@@ -14,6 +14,7 @@ import estimators
 import multiscale as ms
 import samplers
 from multiscale.models.engines import ENGINES
+from tests.multiscale.small import fit_with_a_brief_check
 
 ON_A_GPU = torch.cuda.is_available()
 OTHER = torch.device("cuda:0" if ON_A_GPU else "xla")
@@ -143,7 +144,7 @@ def test_the_pretended_device_refuses_what_a_real_one_would(fault):
 def test_every_engine_is_fitted_sampled_and_stored(kind, rough_scattering, small_networks, tmp_path):
     x = there(ms.fields.gaussian(12, (128,), seed=0))
     steps = 3 if "steps=" in ENGINES[kind].takes else None
-    model = ms.fit(x, ndim=1, terms=kind, steps=steps, seed=0, checkpoint=tmp_path / "fit")
+    model = fit_with_a_brief_check(x, ndim=1, terms=kind, steps=steps, seed=0, checkpoint=tmp_path / "fit")
     model.save(tmp_path / "model")
     assert_there(model.sample(2, seed=0), ms.load(tmp_path / "model", OTHER).sample(2, shape=(50,), seed=0))
     assert 0.5 < model.sample(8, seed=0).std() < 2
@@ -158,7 +159,7 @@ def test_the_default_fit_checks_masked_maps_with_edges(small_networks):
 
 def test_channels_are_synthesised_and_scored(rough_scattering):
     x = there(ms.fields.gaussian(16, 16, seed=0).reshape(8, 2, 16, 16))
-    model = ms.fit(x, terms="scattering", channel_axis=1, seed=0)
+    model = fit_with_a_brief_check(x, terms="scattering", channel_axis=1, seed=0)
     assert_there(model.sample(1, seed=0), model.energy(x))
 
 
@@ -166,7 +167,7 @@ def test_channels_are_synthesised_and_scored(rough_scattering):
 def test_a_local_model_answers_every_question(warped):
     x = there(ms.fields.gaussian(40, (64,), 3.0, seed=0))
     x = x.exp() if warped else x
-    model = ms.fit(x, ndim=1, terms="local", method="score", wavelet="db2", seed=0)
+    model = fit_with_a_brief_check(x, ndim=1, terms="local", method="score", wavelet="db2", seed=0)
     settings = model.engine.settings
     for name, value in {"regression_values": 2**13, "posterior_time": 2, "bound_fields": 50}.items():
         object.__setattr__(settings, name, value)
@@ -183,23 +184,23 @@ def test_a_local_model_answers_every_question(warped):
     assert np.isfinite(model.scales[0].coupling(1)).all()
 
 
-def test_a_learned_model_scores_and_refines_every_kind_of_value():
+def test_a_learned_model_scores_and_refines_every_kind_of_value(small_networks):
     a, b, c = ms.fields.gaussian(12, (12, 10), seed=0).reshape(3, 4, 12, 10)
     x = there(np.stack([np.exp(a), np.digitize(b, [0, 1]), c.clip(0)], 1))
-    model = ms.fit(x, terms="learned", channel_axis=1, steps=2, seed=0)
+    model = fit_with_a_brief_check(x, terms="learned", channel_axis=1, steps=2, seed=0)
     assert_there(model.log_prob(x).value, model.superresolve(x[..., ::2, ::2], 1, 2, seed=0).draws)
 
 
 def test_a_neural_model_scores_and_refines_channels(small_networks):
     x = there(np.exp(ms.fields.gaussian(8, 16, seed=0)[:, :12, :10].reshape(4, 2, 12, 10)))
-    model = ms.fit(x, terms="neural", channel_axis=1, wavelet="haar", steps=2, seed=0)
+    model = fit_with_a_brief_check(x, terms="neural", channel_axis=1, wavelet="haar", steps=2, seed=0)
     assert_there(*model.log_prob(x[:1]), model.superresolve(ms.decompose(x[0], "haar", 1).coarse, 1, 1, seed=0).draws)
 
 
 @pytest.mark.parametrize("kind", ["learned", "neural"])
 def test_context_and_posteriors(kind, small_networks):
     x = there(np.exp(ms.fields.gaussian(12, (64,), seed=0)[:, :40] + np.linspace(0, 5, 40)))
-    model = ms.fit(
+    model = fit_with_a_brief_check(
         x, ndim=1, terms=kind, parameters=there(np.arange(12)), given=lambda x, _: x.flip(0), steps=2, seed=0
     )
     known = {"parameters": 3, "given": x[0], "seed": 0}

@@ -17,6 +17,7 @@ import estimators
 import multiscale
 import samplers
 from multiscale.command import main
+from tests.multiscale.small import fit_with_a_brief_check
 
 ROOT = Path(__file__).parents[1]
 X = np.exp(multiscale.fields.gaussian(12, 32, seed=0))
@@ -49,17 +50,23 @@ PAGES = {
 
 @pytest.fixture
 def briefly(monkeypatch, small_networks):
-    """Training that an example leaves to its defaults, or makes long, takes a few steps."""
+    """Training and chains that an example leaves to their defaults, or makes long, take a few steps."""
     fit, train, flow = multiscale.fit, multiscale.train_denoiser, estimators.fit_flow
+    sample = samplers.sample
+
+    def sample_briefly(energy, start, **options):
+        return sample(energy, start, **{"draws": 40, "warmup": 160} | options)
 
     def fit_briefly(x, **options):
-        in_context = {"terms": "learned", "steps": 5} if options.keys() & {"parameters", "given"} else {}
-        return fit(x, **options | in_context)
+        if options.keys() & {"parameters", "given"}:
+            return fit_with_a_brief_check(x, **options | {"terms": "learned", "steps": 5})
+        return fit(x, **options)
 
     monkeypatch.setattr(multiscale, "fit", fit_briefly)
     monkeypatch.setattr(multiscale, "train_denoiser", lambda x, **options: train(x, **options | {"steps": 2}))
     monkeypatch.setattr("multiscale.denoisers.posterior._SWEEPS", 1)
     monkeypatch.setattr(estimators, "fit_flow", lambda data: flow(data, steps=5))
+    monkeypatch.setattr(samplers, "sample", sample_briefly)
 
 
 @pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")

@@ -10,6 +10,7 @@ import PIL.Image
 import pytest
 
 import multiscale as ms
+from tests.multiscale.small import fit_with_a_brief_check
 
 FOLDER = Path(__file__).parents[2] / "experiments"
 NEED_IMAGES = "compare_denoisers", "train_denoiser", "synthesize", "fidelity", "other_fields"
@@ -23,6 +24,7 @@ SCRIPTS = sorted(
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     def run(script, *arguments):
+        monkeypatch.setattr(ms, "fit", fit_with_a_brief_check)
         monkeypatch.syspath_prepend(script.parent)
         monkeypatch.setattr(sys, "argv", [str(part) for part in (script, "--quick", "--out", tmp_path, *arguments)])
         runpy.run_path(str(script), run_name="__main__")

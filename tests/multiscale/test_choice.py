@@ -8,6 +8,7 @@ import multiscale as ms
 import samplers
 from multiscale.analysis.check import Check, Finding, check
 from multiscale.models import fitting
+from tests.multiscale.small import SMALL_CONDITIONALS
 
 pytestmark = [
     pytest.mark.usefixtures("small_networks"),
@@ -86,7 +87,8 @@ def test_a_ceiling_keeps_its_share_and_the_model_keeps_its_scales(tmp_path):
     assert model.scales[0].coupling(0, 1)[0] > 0
 
 
-def test_a_porous_medium_keeps_its_share_and_interface():
+def test_a_porous_medium_keeps_its_share_and_interface(monkeypatch):
+    monkeypatch.setitem(SMALL_CONDITIONALS.keywords, "batch", 2048)  # Smooth walls take more examples to learn.
     smooth = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=FIELD.shape), (0, 2, 2), mode="wrap")
     x = smooth > np.quantile(smooth, 0.9)
     y = ms.fit(x, seed=0).sample(200, seed=0)

@@ -14,6 +14,7 @@ from multiscale.models import engine as able
 from multiscale.models.engines import ENGINES
 from multiscale.models.profile import find_profile
 from tests.multiscale.exact import DRAWS, MEAN, PERIODIC, SIZE, SMALL_NETWORK, as_matrix, assert_posterior
+from tests.multiscale.small import fit_with_a_brief_check
 
 CONDITIONAL = [kind for kind, engine in ENGINES.items() if issubclass(engine, able.Conditional)]
 FIELD = ms.fields.gaussian(32, 32, 2.0, seed=0)
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error::samplers.ConvergenceWarning")
 
 def fit(x, kind, steps=200, **options):
     with mock.patch("multiscale.models.neural.engine.NeuralSettings", SMALL_NETWORK):
-        return ms.fit(x, terms=kind, steps=steps, seed=0, **options)
+        return fit_with_a_brief_check(x, terms=kind, steps=steps, seed=0, **options)
 
 
 def blurred(x):

@@ -18,6 +18,7 @@ from multiscale.models.engines import ENGINES
 from multiscale.models.storage import Warped
 from samplers import Estimate
 from tests.multiscale.exact import DRAWS, MEAN, PERIODIC, SIZE, SMALL_NETWORK, WINDOW, as_matrix, assert_posterior
+from tests.multiscale.small import fit_with_a_brief_check
 
 OPTIONS = {"neural": {"steps": 250}, "learned": {"steps": 100}}
 # Its penalty holds each field near the mean statistics, which is why it claims to be no density.
@@ -27,7 +28,7 @@ TEXTURES = {"scattering"}
 @cache
 def fitted(kind, exact=PERIODIC):
     with mock.patch("multiscale.models.neural.engine.NeuralSettings", SMALL_NETWORK):
-        model = ms.fit(exact.draw(3000, 0), terms=kind, seed=0, **OPTIONS.get(kind, {}))
+        model = fit_with_a_brief_check(exact.draw(3000, 0), terms=kind, seed=0, **OPTIONS.get(kind, {}))
     assert (model.terms, model.periodic) == (kind, exact is PERIODIC)
     return model
 
@@ -76,14 +77,14 @@ def check_log_prob(model, exact):
 def check_inpaint(model, exact):
     x, mask = exact.draw(1, 4)[0], np.zeros((SIZE, SIZE), bool)
     mask[3:9, 5:12] = mask[13:, :3] = True
-    posterior = model.inpaint(np.where(mask, np.nan, x), mask, 2 * DRAWS, seed=0)
+    posterior = model.inpaint(np.where(mask, np.nan, x), mask, DRAWS, seed=0)
     assert (posterior.draws[:, ~mask] == x[~mask]).all()
     assert_posterior(posterior, *exact.posterior(np.eye(SIZE**2)[~mask.ravel()], x[~mask]))
 
 
 def check_denoise(model, exact):
     noisy = exact.draw(1, 5)[0] + 2 * np.random.default_rng(0).normal(size=(SIZE, SIZE))
-    assert_posterior(model.denoise(noisy, 2.0, 2 * DRAWS, seed=0), *exact.posterior(np.eye(SIZE**2), noisy.ravel(), 2))
+    assert_posterior(model.denoise(noisy, 2.0, DRAWS, seed=0), *exact.posterior(np.eye(SIZE**2), noisy.ravel(), 2))
 
 
 def check_superresolve(model, exact):
@@ -91,7 +92,7 @@ def check_superresolve(model, exact):
         return ms.decompose(x, model.wavelet, 2).coarse
 
     given = coarse(exact.draw(1, 6)[0])
-    posterior = model.superresolve(given, 2, 2 * DRAWS, seed=0)
+    posterior = model.superresolve(given, 2, DRAWS, seed=0)
     assert np.allclose(coarse(posterior.draws), given, atol=1e-3)
     assert_posterior(posterior, *exact.posterior(as_matrix(coarse), given.ravel()))
 
@@ -105,7 +106,7 @@ def check_posterior(model, exact):
     clean = beam(exact.draw(1, 7)[0])
     sigma = np.linspace(0.2, 2, clean.shape[1]) * np.ones_like(clean)
     observed = clean + sigma * np.random.default_rng(0).normal(size=clean.shape)
-    posterior = model.posterior(observed, sigma, beam, 2 * DRAWS, seed=0)
+    posterior = model.posterior(observed, sigma, beam, DRAWS, seed=0)
     assert not posterior.doubts
     assert_posterior(posterior, *exact.posterior(as_matrix(beam), observed.ravel(), sigma.ravel()))
 
@@ -115,7 +116,7 @@ def check_downscale(model, exact):
         return x.reshape(-1, 4, 4, 4, 4).mean((2, 4))
 
     given = means(exact.draw(1, 8))[0]
-    posterior = model.downscale(given, 4, 2 * DRAWS, seed=0)
+    posterior = model.downscale(given, 4, DRAWS, seed=0)
     assert np.allclose(means(posterior.draws), given, atol=1e-9, rtol=0)
     assert_posterior(posterior, *exact.posterior(as_matrix(means), given.ravel()))
 

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import multiscale as ms
 import samplers
+from tests.multiscale.small import fit_with_a_brief_check
 
 pytestmark = [
     pytest.mark.usefixtures("small_networks"),
@@ -21,7 +22,7 @@ MODELS = {}
 
 def fitted(name, x, terms="neural", **options):
     if name not in MODELS:
-        MODELS[name] = ms.fit(x, terms=terms, seed=0, **options)
+        MODELS[name] = fit_with_a_brief_check(x, terms=terms, seed=0, **options)
     return MODELS[name]
 
 

@@ -1,6 +1,7 @@
 """The learned engine beyond the contract: every kind of value, size and edge, and its use as a proposal."""
 
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ import multiscale as ms
 import samplers
 from multiscale.models.learned.lattice import Window, colours, lattice_of
 from multiscale.models.learned.settings import LearnedSettings
+from tests.multiscale.small import SMALL_CONDITIONALS, fit_with_a_brief_check
 
 FIELD = ms.fields.gaussian(24, 32, 2.5, seed=0)
 
 
 def learned(x, steps=60, **options):
-    return ms.fit(x, terms="learned", steps=steps, seed=0, **options)
+    with mock.patch("multiscale.models.learned.engine.LearnedSettings", SMALL_CONDITIONALS):
+        return fit_with_a_brief_check(x, terms="learned", steps=steps, seed=0, **options)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +59,7 @@ def test_the_probabilities_of_all_binary_fields_sum_to_one_and_are_those_of_the_
 def test_three_labels_keep_their_names_and_sum_to_one_at_any_shape(periodic, shape):
     names = np.array([0, 128, 255], np.uint8)
     x = names[np.digitize(FIELD, [-0.3, 0.8])]
-    model = learned(x, periodic=periodic)
+    model = learned(x, 120, periodic=periodic)
     assert "labels (0, 128, 255)" in repr(model)
     assert np.exp(model.log_prob(every_field(names, shape)).value).sum() == pytest.approx(1, abs=1e-4)
     found, counts = np.unique(model.sample(60, seed=0), return_counts=True)

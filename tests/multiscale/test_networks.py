@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -78,8 +79,12 @@ def test_posterior_draws_have_the_gaussian_answer(sigma):
     covariance = 0.8 ** np.abs(index[:, None] - index)
     y, hidden = np.random.default_rng(0).multivariate_normal(0 * index, covariance), (index > 3) & (index < 7)
 
+    @cache
+    def wiener(level):
+        return torch.tensor(covariance @ np.linalg.inv(covariance + level**2 * np.eye(12)))
+
     def exact(noisy, level):
-        return torch.tensor(covariance @ np.linalg.inv(covariance + level**2 * np.eye(12))) @ noisy
+        return wiener(level) @ noisy
 
     gain = covariance[:, ~hidden] @ np.linalg.inv(covariance[~hidden][:, ~hidden] + sigma**2 * np.eye(9))
     posterior = sample_posterior(y, sigma, hidden, 400, denoiser=exact, ndim=1, seed=0)

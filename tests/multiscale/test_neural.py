@@ -11,6 +11,7 @@ from multiscale.gaussian.estimation import mode_spectrum
 from multiscale.gaussian.modes import Modes
 from multiscale.models.neural import engine
 from multiscale.models.neural.examples import _random_part
+from tests.multiscale.small import fit_with_a_brief_check
 
 pytestmark = pytest.mark.usefixtures("small_networks")
 
@@ -19,7 +20,7 @@ FIELD = ms.fields.gaussian(24, 32, 2.5, seed=0)
 
 
 def neural(x, steps=3, **options):
-    return ms.fit(x, terms="neural", steps=steps, seed=0, **options)
+    return fit_with_a_brief_check(x, terms="neural", steps=steps, seed=0, **options)
 
 
 @pytest.mark.parametrize("periodic", [True, False])
@@ -85,7 +86,7 @@ def test_fields_of_different_amplitudes_give_samples_of_that_spread():
 def test_a_sine_of_random_phase_keeps_its_amplitude_in_every_sample():
     random = np.random.default_rng(0)
     x = np.sin(2 * np.pi * (np.arange(32) / 8 + random.random((24, 1, 1)))) + 0.2 * random.normal(size=FIELD.shape)
-    model = neural(x)
+    model = ms.fit(x, terms="neural", steps=3, seed=0)
     assert np.abs(np.fft.rfft(model.sample(50, seed=0).mean(1))[:, 4]) / 16 == pytest.approx(1, abs=0.1)
     assert model.verdict.startswith("the samples match")
 

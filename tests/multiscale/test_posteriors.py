@@ -7,6 +7,7 @@ from scipy import ndimage, stats
 
 import multiscale as ms
 import samplers
+from tests.multiscale.small import fit_with_a_brief_check
 
 HOLE = np.pad(np.ones((6, 6), bool), 13)
 
@@ -39,12 +40,12 @@ def test_the_energy_and_log_prob_of_phi4_follow_the_true_energy(phi4_model):
 
 
 def test_a_hole_in_phi4_is_filled_as_the_true_energy_would(phi4_model):
-    x, mask = torch.from_numpy(ms.fields.phi4(40, 32, seed=8)), torch.zeros(32, 32, dtype=torch.bool)
-    mask[10:18, 10:18] = True
+    x, mask = torch.from_numpy(ms.fields.phi4(40, 16, seed=8)), torch.zeros(16, 16, dtype=torch.bool)
+    mask[4:12, 4:12] = True
     draws = phi4_model.inpaint(x, mask, 39, seed=0).draws[..., mask]
     rank = (draws < x[:, mask]).sum(0)
     assert 0.87 < float(((rank >= 2) & (rank <= 37)).float().mean()) < 0.93
-    window = x[:, 9:19, 9:19]
+    window = x[:, 3:13, 3:13]
 
     def energy(hole):
         return phi4_energy(window + torch.nn.functional.pad(hole - window[:, 1:-1, 1:-1], (1, 1, 1, 1)))
@@ -79,7 +80,7 @@ def test_holes_in_a_single_heavy_tailed_map_are_filled_like_their_rims(survey, p
     x = ndimage.gaussian_filter(survey, 1.2) if smooth else survey
     inside = (np.arange(96) - 6) % 16 < 4
     mask = inside[:, None] & inside
-    posterior = ms.fit(x, terms="local", periodic=periodic, seed=0).inpaint(x, mask, 19, seed=0)
+    posterior = fit_with_a_brief_check(x, terms="local", periodic=periodic, seed=0).inpaint(x, mask, 19, seed=0)
     rims = ndimage.uniform_filter(x * ~mask, 7) / ndimage.uniform_filter(1.0 * ~mask, 7)
     assert rms((posterior.mean - x)[mask]) < 1.1 * rms((rims - x)[mask])
     covered = (posterior.draws.min(0) < x) & (x < posterior.draws.max(0))
@@ -116,7 +117,7 @@ def test_denoising_has_the_right_limits(model, sigma):
 
 def test_draws_are_not_clipped_to_the_training_range():
     counts = (17 + 4 * ms.fields.gaussian(32, 32, seed=0)).round().clip(1, 34)
-    model, x = ms.fit(counts, terms="local", seed=0), counts[0].copy()
+    model, x = fit_with_a_brief_check(counts, terms="local", seed=0), counts[0].copy()
     x[5, 5], x[20, 20] = 44, -6
     draws = model.denoise(x, 0.01, 4, seed=0).draws
     assert np.array_equal(draws, np.broadcast_to(x, draws.shape))

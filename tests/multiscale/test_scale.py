@@ -20,6 +20,7 @@ import samplers
 from multiscale.data.stack import by_channel
 from multiscale.models.local import fitting as local
 from multiscale.models.scattering import fitting as scattering
+from tests.multiscale.small import fit_with_a_brief_check
 
 FIELDS = ms.fields.gaussian(300, 32, seed=0).astype(np.float32)
 
@@ -56,10 +57,11 @@ def test_stored_channels_are_read_like_those_in_memory():
 
 
 def test_a_process_pool_gives_the_same_model_and_samples():
-    expected = ms.fit(FIELDS[:40], terms="local", seed=0)
+    x = FIELDS[:10].reshape(40, 256)
+    expected = ms.fit(x, ndim=1, terms="local", seed=0)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        assert same(ms.fit(FIELDS[:40], terms="local", seed=0, executor=pool), expected)
-        assert np.array_equal(expected.sample(300, seed=0, executor=pool), expected.sample(300, seed=0))
+        assert same(ms.fit(x, ndim=1, terms="local", seed=0, executor=pool), expected)
+        assert np.array_equal(expected.sample(1200, seed=0, executor=pool), expected.sample(1200, seed=0))
 
 
 @pytest.mark.parametrize("name", ["scattering", "neural", "format2/learned", "format2/diffusion"])
@@ -68,6 +70,19 @@ def test_every_kind_of_model_travels_to_workers(name):
     expected = model.sample(1, seed=0)
     with ThreadPoolExecutor(1) as pool:
         assert np.array_equal(model.sample(1, seed=0, executor=pool), expected)
+
+
+@pytest.mark.parametrize("terms", ["learned", "neural"])
+def test_two_threads_give_the_model_and_samples_of_one(terms, small_networks):
+    x, before, found = FIELDS[:3].reshape(24, 128), torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            model = fit_with_a_brief_check(x, ndim=1, terms=terms, steps=3, seed=0)
+            found.append(model.sample(300, seed=0))
+    finally:
+        torch.set_num_threads(before)
+    assert np.std(found[0] - found[1]) < 0.02  # A convolution rounds by its number of threads.
 
 
 class Saboteur(Executor):

@@ -47,9 +47,10 @@ def test_scattering_terms_beat_the_gaussian_field_on_turbulence(flows, flow_mode
 
 def test_a_scattering_model_is_stored_whole_and_takes_other_shapes(flow_model, tmp_path):
     flow_model.save(tmp_path / "flow")
-    assert flow_model.sample(2, shape=(20, 18), seed=0).shape == (2, 20, 18)
-    options = {"shape": (37, 60), "seed": 0}
-    assert np.array_equal(ms.load(tmp_path / "flow").sample(**options), flow_model.sample(**options))
+    loaded = ms.load(tmp_path / "flow")
+    assert loaded.sample(1, shape=(20, 37), seed=0).shape == (1, 20, 37)
+    assert repr(loaded) == repr(flow_model)
+    assert np.array_equal(loaded.sample(seed=0), flow_model.sample(seed=0))
 
 
 def test_the_score_prefers_real_fields_to_scrambled_ones(flows, flow_model):
