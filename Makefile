@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-# Each of two test processes gets one core. The tests of threads ask for more themselves.
-ONE_CORE := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+# Each of two test processes gets one core. The tests of threads ask for more, which must sleep when idle.
+ONE_CORE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1
 # Packages are installed uncompiled, which is quicker if each process can then keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -79,13 +79,15 @@ SCORES: dict[str, Callable[[np.ndarray, np.ndarray], str]] = {
 def draw(fields: dict[str, np.ndarray], ndim: int, path: Path) -> None:
     """The first series, map or slice of each set."""
     figure = Figure(figsize=(4 * len(fields), 4.2), layout="constrained")
-    limits = np.quantile(fields["real"], (0.001, 0.995))
-    for axis, (name, x) in zip(figure.subplots(1, len(fields), sharey=True), fields.items(), strict=True):
+    firsts = {name: x.reshape(-1, *x.shape[-min(ndim, 2) :])[0] for name, x in fields.items()}
+    limits = np.quantile(firsts["real"], (0.001, 0.995))
+    for axis, (name, x) in zip(figure.subplots(1, len(fields), sharey=True), firsts.items(), strict=True):
         if ndim == 1:
-            axis.plot(x[0], linewidth=0.3)
+            axis.plot(x, linewidth=0.3)
             axis.set_title(name)
+            axis.locator_params("x", nbins=4)
         else:
-            show_field(axis, x.reshape(-1, *x.shape[-2:])[0], name, limits)
+            show_field(axis, x, name, limits)
     figure.savefig(path)
 
 

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import torch
 
 import multiscale as ms
 from multiscale.models import stand_in
@@ -32,6 +33,15 @@ def lognormal_maps():
 @pytest.fixture(scope="session")
 def lognormal_model(lognormal_maps):
     return ms.fit(lognormal_maps, terms="local", seed=0)
+
+
+@pytest.fixture
+def two_threads():
+    """`make test` gives a process one, with which the library would use no pool."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ HOLES[7:, 10:14, 20:24] = True
 COORDINATES = {"y": 2.0 * np.arange(32), "x": ("x", 10.0 + np.arange(32), {"units": "km"}), "height": 2}
 MAP = xr.DataArray(X[0], COORDINATES, ("y", "x"), "air", {"units": "K", "long_name": "temperature"})
 
-pytestmark = pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")
+pytestmark = [pytest.mark.usefixtures("two_threads"), pytest.mark.filterwarnings("ignore::samplers.ConvergenceWarning")]
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,8 @@ from multiscale.models.local import fitting as local
 from multiscale.models.scattering import fitting as scattering
 from tests.multiscale.small import fit_with_a_brief_check
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 FIELDS = ms.fields.gaussian(300, 32, seed=0).astype(np.float32)
 
 
@@ -74,14 +76,10 @@ def test_every_kind_of_model_travels_to_workers(name):
 
 @pytest.mark.parametrize("terms", ["learned", "neural"])
 def test_two_threads_give_the_model_and_samples_of_one(terms, small_networks):
-    x, before, found = FIELDS[:3].reshape(24, 128), torch.get_num_threads(), []
-    try:
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
-            model = fit_with_a_brief_check(x, ndim=1, terms=terms, steps=3, seed=0)
-            found.append(model.sample(300, seed=0))
-    finally:
-        torch.set_num_threads(before)
+    x, found = FIELDS[:3].reshape(24, 128), []
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        found.append(fit_with_a_brief_check(x, ndim=1, terms=terms, steps=3, seed=0).sample(300, seed=0))
     assert np.std(found[0] - found[1]) < 0.02  # A convolution rounds by its number of threads.
 
 
