@@ -2,7 +2,6 @@
 
 import runpy
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import runs
 from matplotlib.figure import Figure
 
 import multiscale as ms
-import samplers
 from multiscale.analysis.check import CLASSIFIER
 from multiscale.analysis.plots import show_field
 
@@ -21,9 +19,7 @@ def measured(
     real: np.ndarray, terms: str, count: int, scorers: list, seed: int
 ) -> tuple[dict[str, str], np.ndarray, str]:
     """A row of the table, one sample, and the terms that drew it."""
-    started = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=samplers.ConvergenceWarning):
-        model = ms.fit(real, terms=terms, seed=seed)
+    model, seconds = runs.timed_fit(real, terms=terms, seed=seed)
     fitted = time.perf_counter()
     samples = model.sample(count, seed=seed + 1)
     drawn = time.perf_counter()
@@ -31,7 +27,7 @@ def measured(
     accuracies = [f"{finding.synthetic:.0%}" for finding in check.findings if finding.name == CLASSIFIER]
     row = {
         "terms": f"auto: {model.terms}{'' if model.converged else ', warns'}" if terms == "auto" else terms,
-        "fit": f"{fitted - started:.0f} s",
+        "fit": f"{seconds:.0f} s",
         "a sample": f"{(drawn - fitted) / count:.2g} s",
         "statistics off": str(len(check.failures)),
         "classifier": "".join(accuracies),

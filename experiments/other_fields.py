@@ -1,7 +1,5 @@
 """A fit of spins, phases, rain, a series, channels or a cube, scored by the statistics of its own trade."""
 
-import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +9,6 @@ from matplotlib.figure import Figure
 from scipy import fft, stats
 
 import multiscale as ms
-import samplers
 from multiscale.analysis.plots import show_field
 
 LAGS = 1, 2, 4, 8, 16
@@ -109,10 +106,7 @@ def main() -> None:
     for terms in names:
         if terms in fields:  # The default chose them.
             continue
-        started = time.perf_counter()
-        with warnings.catch_warnings(action="ignore", category=samplers.ConvergenceWarning):
-            model = ms.fit(real, terms=terms, ndim=ndim, channel_axis=channel_axis, seed=arguments.seed)
-        seconds = time.perf_counter() - started
+        model, seconds = runs.timed_fit(real, terms=terms, ndim=ndim, channel_axis=channel_axis, seed=arguments.seed)
         samples = fields[model.terms] = model.sample(count, seed=arguments.seed + 1)
         score = SCORES[arguments.score](samples.astype(float), real.astype(float))
         print(f"{terms}: {model.terms} terms in {seconds:.0f} s. {score}\n{model}", flush=True)

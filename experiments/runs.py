@@ -4,13 +4,17 @@ import argparse
 import json
 import platform
 import sys
+import time
+import warnings
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import multiscale as ms
+import samplers
 from multiscale.data.masks import unmasked
 from multiscale.data.stack import by_channel
 
@@ -51,6 +55,14 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     record = {"settings": vars(arguments), "python": platform.python_version(), **versions}
     (arguments.out / "run.json").write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
     return arguments
+
+
+def timed_fit(fields: np.ndarray, **settings: Any) -> tuple[ms.Model, float]:
+    """A model and the seconds that it took, for scripts that print its verdict in place of the warning."""
+    started = time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=samplers.ConvergenceWarning):
+        model = ms.fit(fields, **settings)
+    return model, time.perf_counter() - started
 
 
 def run(main: Callable[[], None]) -> None:

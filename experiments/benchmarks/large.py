@@ -30,7 +30,7 @@ IMAGE = "x = np.random.default_rng(0).standard_normal((8192, 8192))"
 JOBS = {
     "fit a memory map of 1,000 × 128²": ("x = ms.read_fields(sys.argv[1])[:1000]", "ms.fit(x, seed=0)"),
     "fit a memory map of 10,000 × 128²": ("x = ms.read_fields(sys.argv[1])", "ms.fit(x, seed=0)"),
-    "sample 4096² of φ⁴, local terms": ("model = ms.load(sys.argv[2])", "model.sample(1, shape=(4096, 4096))"),
+    "sample a φ⁴ field of 4096²": ("model = ms.load(sys.argv[2])", "model.sample(1, shape=(4096, 4096))"),
     'denoise 8192² in float64, `"wavelet"`': (IMAGE, "ms.denoise(x)"),
     'denoise 8192² in float64, `"neural"`': (IMAGE, 'ms.denoise(x, method="neural")'),
 }
@@ -41,7 +41,7 @@ def run(seed: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         data, model = Path(folder, "fields.npy"), Path(folder, "model.safetensors")
         np.save(data, fields)
-        ms.fit(fields[:400], terms="local", seed=seed).save(model)
+        ms.fit(fields[:400], seed=seed).save(model)
         for name, (setup, job) in JOBS.items():
             seconds, peak = measure(WATCHED.format(setup=setup, job=job), data, model)
             rows.append([name, duration(seconds), f"{peak / 2**20:,.0f} MiB"])
