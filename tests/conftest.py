@@ -6,12 +6,11 @@ import torch
 
 import multiscale as ms
 from multiscale.models import stand_in
-from multiscale.models.learned import engine as learned
 from multiscale.models.neural import engine as neural
 from multiscale.models.record import stored
 from multiscale.models.scattering import engine as scattering
 from multiscale.models.scattering.settings import ScatteringSettings
-from tests.multiscale.small import SMALL_CONDITIONALS, Resized
+from tests.multiscale.small import BARELY_TRAINED_NETWORK, SMALL_CONDITIONALS, resized
 
 
 @pytest.fixture(scope="session")
@@ -60,9 +59,7 @@ def rough_scattering(monkeypatch):
 @pytest.fixture
 def small_networks(monkeypatch):
     """Fits with little networks and little training."""
-    sizes = {"levels": (((16, 1), (16, 1)),) * 3, "batch_values": 2**12, "rounds": (20, 40)}
-    draws = {"validation_values": 2**15, "calibration_values": 2**15}
-    monkeypatch.setattr(neural, "NeuralSettings", Resized(neural.NeuralSettings, **sizes, **draws))
     monkeypatch.setattr(neural, "BRIEF", {"rounds": (20, 100)})
     monkeypatch.setattr(stand_in, "_VALUES", 2**18)
-    monkeypatch.setattr(learned, "LearnedSettings", SMALL_CONDITIONALS)
+    with resized("neural", **BARELY_TRAINED_NETWORK), resized("learned", **SMALL_CONDITIONALS):
+        yield

@@ -14,7 +14,7 @@ import estimators
 import multiscale as ms
 import samplers
 from multiscale.models.engines import ENGINES
-from tests.multiscale.small import fit_with_a_brief_check
+from tests.multiscale.small import fit_with_a_brief_check, resize
 
 ON_A_GPU = torch.cuda.is_available()
 OTHER = torch.device("cuda:0" if ON_A_GPU else "xla")
@@ -168,9 +168,7 @@ def test_a_local_model_answers_every_question(warped):
     x = there(ms.fields.gaussian(40, (64,), 3.0, seed=0))
     x = x.exp() if warped else x
     model = fit_with_a_brief_check(x, ndim=1, terms="local", method="score", wavelet="db2", seed=0)
-    settings = model.engine.settings
-    for name, value in {"regression_values": 2**13, "posterior_time": 2, "bound_fields": 50}.items():
-        object.__setattr__(settings, name, value)
+    resize(model, regression_values=2**13, posterior_time=2, bound_fields=50)
     assert model.warps.linear != warped
     assert_there(
         model.energy(x[:2]),

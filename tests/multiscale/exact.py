@@ -1,16 +1,12 @@
 """Gaussian fields with exact answers, which the engines are held to."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
 import multiscale as ms
-from multiscale.models.neural.settings import NeuralSettings
 
 SIZE, MEAN, DRAWS = 16, 5.0, 500
-SMALL_NETWORK = partial(NeuralSettings, levels=(((16, 1), (16, 1)),) * 3, batch_values=2**13, calibration_values=2**16)
 
 
 class Exact:

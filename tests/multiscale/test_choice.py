@@ -8,7 +8,7 @@ import multiscale as ms
 import samplers
 from multiscale.analysis.check import Check, Finding, check
 from multiscale.models import fitting
-from tests.multiscale.small import SMALL_CONDITIONALS
+from tests.multiscale.small import SMALL_CONDITIONALS, resized
 
 pytestmark = [
     pytest.mark.usefixtures("small_networks"),
@@ -87,11 +87,11 @@ def test_a_ceiling_keeps_its_share_and_the_model_keeps_its_scales(tmp_path):
     assert model.scales[0].coupling(0, 1)[0] > 0
 
 
-def test_a_porous_medium_keeps_its_share_and_interface(monkeypatch):
-    monkeypatch.setitem(SMALL_CONDITIONALS.keywords, "batch", 2048)  # Smooth walls take more examples to learn.
+def test_a_porous_medium_keeps_its_share_and_interface():
     smooth = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=FIELD.shape), (0, 2, 2), mode="wrap")
     x = smooth > np.quantile(smooth, 0.9)
-    y = ms.fit(x, seed=0).sample(200, seed=0)
+    with resized("learned", **SMALL_CONDITIONALS | {"batch": 2048}):  # Smooth walls take more examples to learn.
+        y = ms.fit(x, seed=0).sample(200, seed=0)
     assert y.mean() == pytest.approx(0.1, abs=0.015)
     assert (y[:, 1:] != y[:, :-1]).mean() == pytest.approx((x[:, 1:] != x[:, :-1]).mean(), rel=0.15)
 

@@ -2,7 +2,6 @@
 
 import pickle
 from functools import cache
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +12,8 @@ import samplers
 from multiscale.models import engine as able
 from multiscale.models.engines import ENGINES
 from multiscale.models.profile import find_profile
-from tests.multiscale.exact import DRAWS, MEAN, PERIODIC, SIZE, SMALL_NETWORK, as_matrix, assert_posterior
-from tests.multiscale.small import fit_with_a_brief_check
+from tests.multiscale.exact import DRAWS, MEAN, PERIODIC, SIZE, as_matrix, assert_posterior
+from tests.multiscale.small import SMALL_NETWORK, fit_with_a_brief_check, resized
 
 CONDITIONAL = [kind for kind, engine in ENGINES.items() if issubclass(engine, able.Conditional)]
 FIELD = ms.fields.gaussian(32, 32, 2.0, seed=0)
@@ -24,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error::samplers.ConvergenceWarning")
 
 
 def fit(x, kind, steps=200, **options):
-    with mock.patch("multiscale.models.neural.engine.NeuralSettings", SMALL_NETWORK):
+    with resized("neural", **SMALL_NETWORK):
         return fit_with_a_brief_check(x, terms=kind, steps=steps, seed=0, **options)
 
 

@@ -5,7 +5,6 @@ Every engine in `ENGINES` is held to it. Tolerances are four standard errors, pl
 
 from dataclasses import dataclass
 from functools import cache
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,8 +16,8 @@ from multiscale.models import engine as able
 from multiscale.models.engines import ENGINES
 from multiscale.models.storage import Warped
 from samplers import Estimate
-from tests.multiscale.exact import DRAWS, MEAN, PERIODIC, SIZE, SMALL_NETWORK, WINDOW, as_matrix, assert_posterior
-from tests.multiscale.small import fit_with_a_brief_check
+from tests.multiscale.exact import DRAWS, MEAN, PERIODIC, SIZE, WINDOW, as_matrix, assert_posterior
+from tests.multiscale.small import SMALL_NETWORK, fit_with_a_brief_check, resized
 
 OPTIONS = {"neural": {"steps": 250}, "learned": {"steps": 100}}
 # Its penalty holds each field near the mean statistics, which is why it claims to be no density.
@@ -27,7 +26,7 @@ TEXTURES = {"scattering"}
 
 @cache
 def fitted(kind, exact=PERIODIC):
-    with mock.patch("multiscale.models.neural.engine.NeuralSettings", SMALL_NETWORK):
+    with resized("neural", **SMALL_NETWORK):
         model = fit_with_a_brief_check(exact.draw(3000, 0), terms=kind, seed=0, **OPTIONS.get(kind, {}))
     assert (model.terms, model.periodic) == (kind, exact is PERIODIC)
     return model

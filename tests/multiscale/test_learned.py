@@ -1,7 +1,6 @@
 """The learned engine beyond the contract: every kind of value, size and edge, and its use as a proposal."""
 
 from itertools import product
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,13 +11,13 @@ import multiscale as ms
 import samplers
 from multiscale.models.learned.lattice import Window, colours, lattice_of
 from multiscale.models.learned.settings import LearnedSettings
-from tests.multiscale.small import SMALL_CONDITIONALS, fit_with_a_brief_check
+from tests.multiscale.small import SMALL_CONDITIONALS, fit_with_a_brief_check, resized
 
 FIELD = ms.fields.gaussian(24, 32, 2.5, seed=0)
 
 
 def learned(x, steps=60, **options):
-    with mock.patch("multiscale.models.learned.engine.LearnedSettings", SMALL_CONDITIONALS):
+    with resized("learned", **SMALL_CONDITIONALS):
         return fit_with_a_brief_check(x, terms="learned", steps=steps, seed=0, **options)
 
 

@@ -9,6 +9,7 @@ import multiscale as ms
 import samplers
 from multiscale.denoisers import Architecture, NeuralDenoiser, adaptive_basis, sample_posterior
 from multiscale.denoisers.residual import ResidualDenoiser
+from tests.multiscale.small import resize
 
 CLEAN = ms.fields.c_alpha(1, 160, 1.5, seed=0)[0].astype(float)
 NOISE = np.random.default_rng(0).standard_normal(CLEAN.shape)
@@ -120,5 +121,5 @@ def test_a_stored_cascade_refines_a_coarse_field_and_refuses_a_density():
 def test_a_stored_cascade_draws_a_large_field_the_same_in_tiles():
     model = ms.load(Path(__file__).parents[1] / "released/neural.safetensors")
     whole = model.sample(1, shape=(96, 80), seed=0)
-    object.__setattr__(model.engine.settings, "tile_positions", 500)
+    resize(model, tile_positions=500)
     assert np.allclose(model.sample(1, shape=(96, 80), seed=0), whole, atol=1e-3)

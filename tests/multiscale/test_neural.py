@@ -9,9 +9,8 @@ from scipy import stats
 import multiscale as ms
 from multiscale.gaussian.estimation import mode_spectrum
 from multiscale.gaussian.modes import Modes
-from multiscale.models.neural import engine
 from multiscale.models.neural.examples import _random_part
-from tests.multiscale.small import fit_with_a_brief_check
+from tests.multiscale.small import BARELY_TRAINED_NETWORK, fit_with_a_brief_check, resize, resized
 
 pytestmark = pytest.mark.usefixtures("small_networks")
 
@@ -132,7 +131,7 @@ def test_a_large_field_is_the_same_in_tiles(periodic):
     assert model.engine.fitted.gain > 0
     x = model.sample(1, shape=(2048,), seed=0)
     whole = model.energy(x)
-    object.__setattr__(model.engine.settings, "tile_values", 500)
+    resize(model, tile_values=500)
     assert model.energy(x) == pytest.approx(whole, abs=0.01)
 
 
@@ -147,9 +146,10 @@ def test_a_mask_across_the_middle_leaves_pixels_to_hold_out():
     assert np.diff(neural(x).sample(8, seed=0)).std() == pytest.approx(np.diff(x).std(), rel=0.05)
 
 
-def test_fields_larger_than_a_region_keep_their_roughness(monkeypatch):
-    monkeypatch.setitem(engine.NeuralSettings.keywords, "region_values", 400)
-    assert np.diff(neural(FIELD).sample(30, seed=0)).std() == pytest.approx(np.diff(FIELD).std(), rel=0.05)
+def test_fields_larger_than_a_region_keep_their_roughness():
+    with resized("neural", **BARELY_TRAINED_NETWORK, region_values=400):
+        model = neural(FIELD)
+    assert np.diff(model.sample(30, seed=0)).std() == pytest.approx(np.diff(FIELD).std(), rel=0.05)
 
 
 def test_the_density_is_the_same_in_inference_mode():

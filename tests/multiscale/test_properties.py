@@ -1,6 +1,3 @@
-from functools import partial
-from unittest import mock
-
 import numpy as np
 import torch
 from hypothesis import given, settings
@@ -9,9 +6,9 @@ from hypothesis import strategies as st
 import multiscale as ms
 from multiscale.data.edges import mirrored
 from multiscale.denoisers import Threshold, Wiener
-from multiscale.models.local.settings import LocalSettings
 from multiscale.wavelets import merge, orthonormal_filters, split, step
 from multiscale.wavelets.symmetric import merge_mirrored, split_mirrored
+from tests.multiscale.small import resized
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 wavelets = st.sampled_from(["haar", "db2", "db5", "db8", "sym4", "sym7", "coif2"])
@@ -78,7 +75,7 @@ def test_a_model_in_any_units_is_the_same_after_save_and_load(
 ):
     x = (10.0**exponent * ms.fields.gaussian(40, tuple(2 * (n // 2) for n in shape), 1, seed=0)).astype(dtype)
     options = {"wavelet": wavelet, "method": "score", "ndim": len(shape), "periodic": True, "seed": 0}
-    with mock.patch("multiscale.models.local.engine.LocalSettings", partial(LocalSettings, pilot_values=2**12)):
+    with resized("local", pilot_values=2**12):
         model = ms.fit(torch.from_numpy(x) if tensors else x, **options)
     model.save(path := tmp_path_factory.mktemp("models") / "model")
     expected, loaded = (copy.sample(8, shape=shape, seed=0) for copy in (model, ms.load(path)))
